@@ -1,0 +1,1 @@
+"""Models of the clinicians, and cross-fitted propensities."""

@@ -1,0 +1,1 @@
+"""Off-policy evaluation: weights, estimators, bounds and diagnostics."""

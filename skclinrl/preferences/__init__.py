@@ -1,0 +1,1 @@
+"""Q-learning for every trade-off between rewards."""

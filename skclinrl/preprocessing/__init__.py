@@ -1,0 +1,1 @@
+"""Imputation, scaling and features that respect episodes."""
