@@ -1,0 +1,196 @@
+"""The ``features`` option of the learners: what a linear model sees of a state."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.base import clone
+
+from skclinrl._parameters import check_number
+from skclinrl._runtime import as_generator, map_tiles
+from skclinrl._typing import Array, Seed
+from skclinrl.trajectories.view import take_rows
+
+MAX_OUTPUTS = 8192
+#: A tile of this many values stays in a core's cache.
+_TILE_VALUES = 2**18
+_SAMPLE_ROWS = 50_000
+#: Standardised values are cut off here, so that a wild reading is merely an extreme one.
+_MAX_DEVIATIONS = 6.0
+#: Length scales run between these multiples of the states' spread.
+_SCALE_RANGE = (0.35, 1.4)
+
+
+class Basis(ABC):
+    """A fitted map from states to ``n_outputs`` features, of which the first is the constant 1."""
+
+    n_outputs: int
+    dtype: type = np.float64
+
+    @property
+    def tile(self) -> int:
+        """How many rows to transform at a time."""
+        return max(256, _TILE_VALUES // self.n_outputs)
+
+    def inputs(self, X: Any, values: Array) -> Any:
+        """What ``transform`` takes, given ``X`` and its validated ``values``."""
+        return values
+
+    @abstractmethod
+    def transform(self, inputs: Any) -> Array:
+        """Features of shape (n_rows, n_outputs), all at once."""
+
+    def project(self, inputs: Any, coef: Array) -> Array:
+        """``transform(inputs) @ coef`` as float64, in tiles and on all cores."""
+        result = np.empty((len(inputs), *coef.shape[1:]))
+        coef = coef.astype(self.dtype)
+
+        def work(rows: slice) -> None:
+            result[rows] = self.transform(slice_rows(inputs, rows)) @ coef
+
+        map_tiles(work, len(inputs), self.tile)
+        return result
+
+
+class LinearBasis(Basis):
+    """The state's own columns, centred but in their own units."""
+
+    def __init__(self, values: Array):
+        self.centre = _sample(values).mean(axis=0)
+        self.n_outputs = 1 + values.shape[1]
+
+    def transform(self, inputs: Any) -> Array:
+        features = np.empty((len(inputs), self.n_outputs), self.dtype)
+        features[:, 0] = 1
+        np.subtract(inputs, self.centre, out=features[:, 1:])
+        return features
+
+
+class TransformerBasis(LinearBasis):
+    """The centred output of a transformer that treats each row on its own."""
+
+    def __init__(self, transformer: Any, X: Any, values: Array):
+        self.columns = X.columns if isinstance(X, pd.DataFrame) else None
+        inputs = self.inputs(X, values)
+        self.transformer = clone(transformer, safe=False).fit(inputs)
+        super().__init__(self._apply(_sample(inputs, 2048)))
+
+    def inputs(self, X: Any, values: Array) -> Any:
+        if self.columns is None:
+            return values
+        return X if isinstance(X, pd.DataFrame) else pd.DataFrame(X, columns=self.columns)
+
+    def transform(self, inputs: Any) -> Array:
+        return super().transform(self._apply(inputs))
+
+    def _apply(self, inputs: Any) -> Array:
+        output = self.transformer.transform(inputs)
+        _check_width(1 + np.shape(output)[1])
+        output = np.asarray(output.toarray() if sparse.issparse(output) else output, dtype=float)
+        if not np.isfinite(output).all():
+            raise ValueError(
+                f"features={type(self.transformer).__name__}() returned NaN or infinite values. "
+                "Use a transformer whose output is finite."
+            )
+        return output
+
+
+class FourierBasis(Basis):
+    """The standardised columns, then random Fourier features of them.
+
+    The frequencies span a range of length scales around the spread of the states, so that no
+    single scale has to be right. Each of the two blocks has a squared norm near 1.
+    """
+
+    dtype = np.float32
+
+    def __init__(
+        self, values: Array, n_components: int, length_scale: float, rng: np.random.Generator
+    ):
+        n_columns = values.shape[1]
+        self.n_outputs = 1 + n_columns + n_components
+        _check_width(self.n_outputs)
+        sample = _sample(values)
+        self.centre = sample.mean(axis=0)
+        low, high = values.min(axis=0), values.max(axis=0)
+        # By its standard deviation, a rare indicator would dwarf every other column.
+        binary = ((sample == low) | (sample == high)).all(axis=0)
+        scale = np.where(binary, (high - low) / 2, sample.std(axis=0))
+        varies = scale > 1e-12 * np.abs(self.centre)
+        self.inverse_scale = np.divide(1, scale, out=np.zeros(n_columns), where=varies)
+        self.spread = float(np.sqrt(self._standardise(sample).var(axis=0).sum())) or 1.0
+
+        scales = length_scale * self.spread * np.geomspace(*_SCALE_RANGE, n_components)
+        frequencies = rng.standard_normal((n_columns, n_components)) / scales
+        phases = rng.uniform(0, 2 * np.pi, n_components)
+        self.weights = np.zeros((1 + n_columns, self.n_outputs), self.dtype)
+        self.weights[:, 1 + n_columns :] = np.vstack([phases, frequencies])
+        self.amplitude = float(np.sqrt(2 / n_components))
+
+    def _standardise(self, values: Array) -> Array:
+        deviations = (values - self.centre) * self.inverse_scale
+        return np.clip(deviations, -_MAX_DEVIATIONS, _MAX_DEVIATIONS, out=deviations)
+
+    def transform(self, inputs: Any) -> Array:
+        head = np.ones((len(inputs), len(self.weights)), self.dtype)
+        head[:, 1:] = self._standardise(inputs)
+        # Whole contiguous rows are faster than slices, so the head is computed and overwritten.
+        features = head @ self.weights
+        np.cos(features, out=features)
+        features *= self.amplitude
+        head[:, 1:] /= self.spread
+        features[:, : head.shape[1]] = head
+        return features
+
+
+def slice_rows(inputs: Any, rows: slice) -> Any:
+    """Consecutive rows of a frame or an array."""
+    return inputs.iloc[rows] if hasattr(inputs, "iloc") else inputs[rows]
+
+
+def _sample(data: Any, size: int = _SAMPLE_ROWS) -> Any:
+    if len(data) <= size:
+        return data
+    # Not evenly spaced: a stride could fall on the same step of every episode.
+    return take_rows(data, np.sort(np.random.default_rng(0).integers(len(data), size=size)))
+
+
+def _check_width(n_outputs: int) -> None:
+    if n_outputs > MAX_OUTPUTS:
+        raise ValueError(
+            f"features gives {n_outputs} columns; the limit is {MAX_OUTPUTS}. Lower "
+            "n_components, or reduce the columns of X first."
+        )
+
+
+def fit_basis(
+    features: Any,
+    X: Any,
+    values: Array,
+    *,
+    n_components: int = 256,
+    length_scale: float = 1.0,
+    random_state: Seed = None,
+) -> Basis:
+    """Fit the basis that ``features`` names: ``"rbf"``, ``"linear"`` or a transformer.
+
+    ``values`` is ``X`` as ``read_features`` returns it; a transformer gets ``X`` itself if that
+    is a frame. ``length_scale`` multiplies the scales that ``"rbf"`` takes from the data.
+
+    >>> values = np.array([[0.0, 120.0], [1.0, 80.0], [0.0, 95.0]])
+    >>> basis = fit_basis("rbf", values, values, n_components=8, random_state=0)
+    >>> basis.transform(basis.inputs(values, values)).shape
+    (3, 11)
+    """
+    if hasattr(features, "fit") and hasattr(features, "transform"):
+        return TransformerBasis(features, X, values)
+    if not isinstance(features, str) or features not in ("rbf", "linear"):
+        raise ValueError(f"features must be 'rbf', 'linear' or a transformer; got {features!r}.")
+    if features == "linear":
+        _check_width(1 + values.shape[1])
+        return LinearBasis(values)
+    check_number("n_components", n_components, 1, integer=True)
+    check_number("length_scale", length_scale, 0, strict=True)
+    return FourierBasis(values, n_components, length_scale, as_generator(random_state))
