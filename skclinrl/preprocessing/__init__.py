@@ -1,1 +1,6 @@
-"""Imputation, scaling and features that respect episodes."""
+"""Transformers that prepare features without looking ahead or across episodes."""
+
+from skclinrl.preprocessing.imputer import CarryForwardImputer
+from skclinrl.preprocessing.scaler import SigmaScaler
+
+__all__ = ["CarryForwardImputer", "SigmaScaler"]
