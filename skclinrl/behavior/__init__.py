@@ -1,1 +1,7 @@
 """Models of the clinicians, and cross-fitted propensities."""
+
+from skclinrl.behavior.cross_fitting import cross_fit_propensity
+from skclinrl.behavior.default import DefaultBehaviorPolicy
+from skclinrl.behavior.kde import KDEBehaviorPolicy
+
+__all__ = ["DefaultBehaviorPolicy", "KDEBehaviorPolicy", "cross_fit_propensity"]
