@@ -110,7 +110,7 @@ class SigmaScaler(ColumnwiseTransformer):
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """Fit to ``X`` and scale it, reading it once."""
         columns = self._fit(X)
-        return self._transform(X, columns, may_be_wild=self.n_wild_.any())
+        return self._transform(X, columns, may_be_wild=bool(self.n_wild_.any()))
 
     def transform(self, X: Any) -> Any:
         """``X`` scaled: a frame with the same index for a frame, else an array."""

@@ -149,6 +149,16 @@ def read_flags(column: pd.Series, locate: Locator) -> Array:
     return flags
 
 
+def read_terminal(column: pd.Series, last: Array, locate: Locator) -> Array:
+    """Where episodes really ended, which can only be on the rows marked ``last``."""
+    flags = read_flags(column, locate)
+    remedy = "Set it to true if the episode ended there, or to false if follow-up did."
+    refuse(np.isnan(flags) & last, column, locate, "is missing on a last row", remedy)
+    remedy = "Mark only last rows, or give the later rows an episode of their own."
+    refuse((flags == 1) & ~last, column, locate, "is true before the last row", remedy)
+    return flags == 1
+
+
 def read_labels(column: pd.Series, locate: Locator) -> tuple[Array, pd.Index]:
     """Codes (-1 for gaps) into the sorted distinct labels of a column."""
     codes, labels = pd.factorize(plain(column))

@@ -107,7 +107,7 @@ def make_trajectories(
 
     last = np.zeros(len(index), dtype=bool)
     last[np.cumsum(lengths) - 1] = True
-    ended = last if terminal is None else _read_terminal(column(terminal), last, locate)
+    ended = last if terminal is None else read.read_terminal(column(terminal), last, locate)
     decided = ~last | ended
 
     discrete = {n: read.read_labels(column(n), locate) for n in actions if n not in doses}
@@ -201,15 +201,6 @@ def _sort_rows(
         verify_integrity=False,
     )
     return order, index, lengths
-
-
-def _read_terminal(column: pd.Series, last: Array, locate: read.Locator) -> Array:
-    flags = read.read_flags(column, locate)
-    remedy = "Set it to true if the episode ended there, or to false if follow-up did."
-    read.refuse(np.isnan(flags) & last, column, locate, "is missing on a last row", remedy)
-    remedy = "Mark only last rows, or give the later rows an episode of their own."
-    read.refuse((flags == 1) & ~last, column, locate, "is true before the last row", remedy)
-    return flags == 1
 
 
 def _read_patient(column: pd.Series, last: Array, locate: read.Locator) -> Any:
