@@ -3,13 +3,13 @@
 import pytest
 from sklearn.utils import estimator_checks
 
-from skclinrl import CarryForwardImputer, SigmaScaler
+from skclinrl import CarryForwardImputer, HistoryFeatures, SigmaScaler
 
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     "transformer",
-    [CarryForwardImputer(add_indicator=True, add_elapsed=True), SigmaScaler()],
+    [CarryForwardImputer(add_indicator=True, add_elapsed=True), HistoryFeatures(), SigmaScaler()],
     ids=lambda transformer: type(transformer).__name__,
 )
 @pytest.mark.parametrize(
