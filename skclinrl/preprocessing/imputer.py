@@ -28,8 +28,9 @@ def _median(column: Array) -> float:
     known = column.compress(column == column)
     if not len(known):
         return 0.0
-    known.sort()  # vectorised, and unlike selection not slowed by the ties of clinical data
-    return known[(len(known) - 1) // 2] / 2 + known[len(known) // 2] / 2
+    middle = len(known) // 2
+    known.partition(middle)  # one pivot is vectorised; np.median's two are not
+    return known[middle] if len(known) % 2 else known[:middle].max() / 2 + known[middle] / 2
 
 
 class CarryForwardImputer(ColumnwiseTransformer):

@@ -32,11 +32,13 @@ def spell(value: Any) -> str:
 
 def join_actions(columns: Mapping[Hashable, tuple[Array, pd.Index]]) -> tuple[Array, pd.Index]:
     """Codes and labels such as ``"propofol=1|ventilated=0"``, from each column's own."""
-    joint: Any = 0
+    joint, size = np.zeros(len(next(iter(columns.values()))[0]), dtype=np.int64), 1
     for codes, labels in columns.values():
-        joint = joint * (len(labels) + 1) + codes + 1
-        if joint.max() > 2**31:  # renumber before many columns overflow
-            joint = pd.factorize(joint)[0]
+        if size > 2**31:  # renumber before many columns overflow
+            joint, size = pd.factorize(joint)[0], len(joint)
+        joint *= len(labels) + 1  # the spare digit is for gaps, whose code is -1
+        joint += codes
+        size *= len(labels) + 1
     joint, combinations = pd.factorize(joint)
     example = np.empty(len(combinations), dtype=np.intp)
     example[joint] = np.arange(len(joint))

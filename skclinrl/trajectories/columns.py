@@ -42,7 +42,7 @@ def require_columns(table: pd.DataFrame, names: Iterable[Hashable], what: str = 
     """Require that ``table`` is a DataFrame with exactly one column of each name."""
     if not isinstance(table, pd.DataFrame):
         raise TypeError(f"{what} must be a pandas DataFrame; got {type(table).__name__}.")
-    repeated = set(table.columns[table.columns.duplicated()])
+    repeated = set() if table.columns.is_unique else set(table.columns[table.columns.duplicated()])
     for name in names:
         if name in repeated:
             raise ValueError(f"{what} has several columns named {name!r}. Rename or drop one.")
@@ -59,7 +59,7 @@ def require_columns(table: pd.DataFrame, names: Iterable[Hashable], what: str = 
 
 def drop_empty_rows(table: pd.DataFrame, probe: Hashable) -> pd.DataFrame:
     """Leave out rows with no value at all. Only rows where ``probe`` is blank are inspected."""
-    suspects = np.flatnonzero(plain(table[probe]).isna().to_numpy())
+    suspects = np.flatnonzero(pd.isna(plain(table[probe]).array))
     if not len(suspects):
         return table
     empty = suspects[table.iloc[suspects].apply(lambda c: plain(c).isna()).all(axis=1).to_numpy()]
@@ -161,7 +161,17 @@ def read_terminal(column: pd.Series, last: Array, locate: Locator) -> Array:
 
 def read_labels(column: pd.Series, locate: Locator) -> tuple[Array, pd.Index]:
     """Codes (-1 for gaps) into the sorted distinct labels of a column."""
-    codes, labels = pd.factorize(plain(column))
+    column = plain(column)
+    if column.dtype.kind in "bi" and len(column):
+        values = column.to_numpy().astype(np.int64, copy=False)
+        low = values.min()
+        if int(values.max()) - int(low) < 4 * len(values):  # counting beats hashing
+            codes = values - low
+            seen = np.zeros(codes.max() + 1, dtype=bool)
+            seen[codes] = True
+            labels = pd.Index((np.flatnonzero(seen) + low).astype(column.dtype))
+            return codes if seen.all() else (np.cumsum(seen) - 1)[codes], labels
+    codes, labels = pd.factorize(column)
     labels = pd.Index(labels).infer_objects()
     if labels.dtype.kind not in "biufmM":
         worded = np.array([isinstance(label, str) for label in labels], dtype=bool)

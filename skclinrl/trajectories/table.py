@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
+from skclinrl._runtime import map_tiles
 from skclinrl._typing import Array
 from skclinrl.trajectories import columns as read
 from skclinrl.trajectories.actions import join_actions, spell
@@ -98,49 +100,94 @@ def make_trajectories(
         raise ValueError("table has no rows.")
 
     order, index, lengths = _sort_rows(table, episode, time)
-    y = pd.DataFrame(index=index)
-    locate = locator(y)
-
-    def column(name: Hashable) -> pd.Series:
-        values = table[name].array
-        return pd.Series(values if order is None else values.take(order), name=name, copy=False)
-
+    rows = _SortedRows(table, order, index)
     last = np.zeros(len(index), dtype=bool)
     last[np.cumsum(lengths) - 1] = True
-    ended = last if terminal is None else read.read_terminal(column(terminal), last, locate)
+    ended = last
+    if terminal is not None:
+        ended = read.read_terminal(rows.column(terminal), last, rows.locate)
     decided = ~last | ended
 
-    discrete = {n: read.read_labels(column(n), locate) for n in actions if n not in doses}
-    for name, (codes, _) in discrete.items():
-        remedy = "Record 'no treatment' as an action of its own, such as 0 or 'none given'."
-        if (codes < 0).any():
-            read.refuse((codes < 0) & decided, column(name), locate, "is missing", remedy)
+    discrete = {name: _read_action(rows, name, decided) for name in actions if name not in doses}
+    y: dict[str, Any] = {}
     if discrete:
         codes, labels = (
             join_actions(discrete) if len(discrete) > 1 else next(iter(discrete.values()))
         )
-        y["action"] = pd.api.extensions.take(labels.array, codes, allow_fill=True)
-
+        y["action"] = pd.api.extensions.take(labels.array, rows.sort(codes), allow_fill=True)
     stored = {f"{DOSE_PREFIX}{name}": name for name in doses}
     stored |= {f"{REWARD_PREFIX}{n}" if len(rewards) > 1 else "reward": n for n in rewards}
     if propensity is not None:
         stored["propensity"] = propensity
     for target, name in stored.items():
-        y[target] = read.read_numbers(column(name), locate)
-    check_outcomes(y, decided, source_names=stored)
-    y["terminal"] = ended
-    y["n_steps"] = np.repeat(lengths, lengths)
+        y[target] = read.read_numbers(rows.column(name), rows.locate)
+    y |= {"terminal": ended, "n_steps": np.repeat(lengths, lengths)}
     if patient is not None:
-        y["patient"] = _read_patient(column(patient), last, locate)
+        y["patient"] = _read_patient(rows.column(patient), last, rows.locate)
+    outcomes = pd.DataFrame(y, index=index)
+    check_outcomes(outcomes, decided, source_names=stored)
 
-    values = {name: read.read_feature(column(name), locate) for name in features}
+    in_force = {}
     if previous_action:
-        given = {name: y[f"{DOSE_PREFIX}{name}"].to_numpy() for name in doses}
-        for name, in_force in _previous_actions(discrete, given, last).items():
-            if name in values:
-                raise ValueError(f"previous_action=True adds a column {name!r}. Rename yours.")
-            values[name] = in_force
-    return pd.DataFrame(values, index=index), y
+        discrete = {name: (rows.sort(codes), labels) for name, (codes, labels) in discrete.items()}
+        in_force = _previous_actions(discrete, {n: y[f"{DOSE_PREFIX}{n}"] for n in doses}, last)
+    return _read_features(rows, features, in_force), outcomes
+
+
+@dataclass(frozen=True)
+class _SortedRows:
+    """A table, read in order of episode and time one column at a time."""
+
+    table: pd.DataFrame
+    order: Array | None  # None if the table is sorted
+    index: pd.MultiIndex
+
+    def sort(self, values: Any) -> Any:
+        return values if self.order is None else values.take(self.order)
+
+    def column(self, name: Hashable) -> pd.Series:
+        return pd.Series(self.sort(self.table[name].array), name=name, copy=False)
+
+    def locate(self, row: int) -> str:
+        """Describes a sorted row."""
+        return locator(self)(row)
+
+    def locate_source(self, row: int) -> str:
+        """Describes a row of the table as it came."""
+        return self.locate(row if self.order is None else int(np.argmax(self.order == row)))
+
+
+def _read_action(rows: _SortedRows, name: Hashable, decided: Array) -> tuple[Array, pd.Index]:
+    """Codes, in the table's own order, and labels."""
+    codes, labels = read.read_labels(rows.table[name], rows.locate_source)
+    if codes.min() < 0:
+        remedy = "Record 'no treatment' as an action of its own, such as 0 or 'none given'."
+        missing = (rows.sort(codes) < 0) & decided
+        read.refuse(missing, rows.column(name), rows.locate, "is missing", remedy)
+    return codes, labels
+
+
+def _read_features(rows: _SortedRows, names: list, in_force: dict[str, Array]) -> pd.DataFrame:
+    """``X``, with its numbers sorted straight into one block, which later steps need not copy."""
+    values = {name: read.read_feature(rows.table[name], rows.locate_source) for name in names}
+    if taken := [name for name in in_force if name in values]:
+        raise ValueError(f"previous_action=True adds a column {taken[0]!r}. Rename yours.")
+    numeric = [name for name in names if isinstance(values[name], np.ndarray)]
+    block = np.empty((len(numeric) + len(in_force), len(rows.index)))
+    order = np.arange(len(rows.index)) if rows.order is None else rows.order
+
+    def gather(tile: slice) -> None:
+        for name, out in zip(numeric[tile], block[tile], strict=True):
+            values[name].take(order, out=out, mode="clip")  # the default mode would buffer `out`
+
+    map_tiles(gather, len(numeric), max(1, 2**17 // len(order)))
+    for out, previous in zip(block[len(numeric) :], in_force.values(), strict=True):
+        out[:] = previous
+    X = pd.DataFrame(block.T, index=rows.index, columns=[*numeric, *in_force], copy=False)
+    for position, name in enumerate(names):
+        if not isinstance(values[name], np.ndarray):
+            X.insert(position, name, values[name].take(order))
+    return X
 
 
 def _check_roles(actions: list, rewards: list, doses: list, used: list) -> None:
@@ -180,9 +227,9 @@ def _sort_rows(
         key = episodes * len(clock) + moments
     order = None
     if (key[1:] < key[:-1]).any():
-        order = np.argsort(key, kind="stable" if time is None else None)
-        key, episodes = key[order], episodes[order]
+        key, order = _stable_sort(key)
     lengths = np.bincount(episodes)
+    episodes = np.repeat(np.arange(len(ids)), lengths)
     steps = np.arange(n_rows) - np.repeat(np.cumsum(lengths) - lengths, lengths)
     step_values = pd.Index(np.arange(lengths.max()))
     if time is None:
@@ -201,6 +248,16 @@ def _sort_rows(
         verify_integrity=False,
     )
     return order, index, lengths
+
+
+def _stable_sort(key: Array) -> tuple[Array, Array]:
+    """The sorted keys and their order. Sorting numbers is several times faster than argsort."""
+    bits = len(key).bit_length()
+    if int(key.max()).bit_length() + bits > 63:
+        order = np.argsort(key, kind="stable")
+        return key[order], order
+    packed = np.sort((key << bits) | np.arange(len(key)))
+    return packed >> bits, packed & ((1 << bits) - 1)
 
 
 def _read_patient(column: pd.Series, last: Array, locate: read.Locator) -> Any:
