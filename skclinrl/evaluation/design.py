@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from skclinrl._runtime import map_tiles
 from skclinrl._typing import Array
@@ -17,7 +18,7 @@ T = TypeVar("T")
 CACHE_BYTES = 2**29
 _PROBE_ROWS = 8192
 #: Below this many values single precision would save no time worth having.
-_SINGLE_PRECISION_VALUES = 2**24
+_SINGLE_PRECISION_VALUES = 2**20
 
 
 def distinct_rows(values: Array) -> tuple[Array, Array]:
@@ -53,24 +54,37 @@ class Design:
     row_of_state : ndarray of shape (n_states,)
     """
 
-    def __init__(self, basis: Basis, X: Any, values: Array, actions: Array, n_actions: int):
+    def __init__(
+        self,
+        basis: Basis,
+        X: Any,
+        values: Array,
+        actions: Array,
+        n_actions: int,
+        *,
+        distinct: tuple[Array, Array] | None = None,
+        precise: bool = False,
+    ):
         self.basis, self.actions, self.n_actions = basis, actions, n_actions
-        examples, states = distinct_rows(values)
+        examples, states = distinct or distinct_rows(values)
         order = np.argsort(actions[examples].astype(np.int16), kind="stable")
         rank = np.empty_like(order)
         rank[order] = np.arange(len(order))
         self.row_of_state, self.state_of_row = examples[order], rank[states]
         self.n_states, self.tile = len(order), basis.tile
         large = self.n_states * basis.n_outputs > _SINGLE_PRECISION_VALUES
-        self.dtype = np.dtype(np.float32 if large else basis.dtype)
+        self.dtype = np.float32 if large and not precise else np.float64
 
         inputs = basis.inputs(X, values)
-        n_cached = CACHE_BYTES // (self.tile * basis.n_outputs * self.dtype.itemsize) * self.tile
+        tile_bytes = self.tile * basis.n_outputs * np.dtype(self.dtype).itemsize
+        n_cached = CACHE_BYTES // tile_bytes * self.tile
         self._cache = np.empty((min(n_cached, self.n_states), basis.n_outputs), self.dtype)
         self._uncached = take_rows(inputs, self.row_of_state[len(self._cache) :])
 
         def fill(tile: slice) -> None:
-            self._cache[tile] = basis.transform(take_rows(inputs, self.row_of_state[tile]))
+            self._cache[tile] = basis.transform(
+                take_rows(inputs, self.row_of_state[tile]), self.dtype
+            )
 
         map_tiles(fill, len(self._cache), self.tile)
         self._index_tiles()
@@ -85,6 +99,10 @@ class Design:
         self._slots = (np.cumsum(present) - 1)[lines] * self.tile + within
         self._line_tiles, self._line_actions = np.divmod(np.flatnonzero(present), self.n_actions)
         self._first_line = np.searchsorted(self._line_tiles, np.arange(n_tiles + 1))
+        n_lines = len(self._line_actions)
+        self._gather = sparse.csr_array(
+            (np.ones(n_lines), (self._line_actions, np.arange(n_lines))), (self.n_actions, n_lines)
+        )
 
     def _blocks(self, weights: Array) -> Array:
         size = len(self._line_actions) * self.tile
@@ -97,7 +115,7 @@ class Design:
         if n_cached == len(states):
             return cached
         inputs = take_rows(self._uncached, states[n_cached:] - len(self._cache))
-        return np.vstack([cached, self.basis.transform(inputs)], dtype=self.dtype)
+        return np.vstack([cached, self.basis.transform(inputs, self.dtype)])
 
     def map(self, work: Callable[[slice, Array], T]) -> list[T]:
         """Call ``work(states, features)`` on each tile of states, on all cores."""
@@ -107,7 +125,7 @@ class Design:
             if tile.start < n_cached:
                 return work(tile, self._cache[tile])
             inputs = slice_rows(self._uncached, slice(tile.start - n_cached, tile.stop - n_cached))
-            return work(tile, self.basis.transform(inputs).astype(self.dtype, copy=False))
+            return work(tile, self.basis.transform(inputs, self.dtype))
 
         return map_tiles(visit, self.n_states, self.tile)
 
@@ -116,27 +134,36 @@ class Design:
         coef = coef.astype(self.dtype)
         return np.concatenate(self.map(lambda _, features: features @ coef))
 
-    def action_sums(self, weights: Array) -> Array:
-        """For each action, the sum over its rows of weight times features: (n_actions, width)."""
-        blocks = self._blocks(weights).astype(self.dtype, copy=False)
+    def _lines(self, tile: slice) -> slice:
+        return slice(*self._first_line[tile.start // self.tile :][:2])
+
+    def actions_in(self, tile: slice) -> Array:
+        """The actions that were taken in a tile's states, in order."""
+        return self._line_actions[self._lines(tile)]
+
+    def at_decisions(self, blocks: list[Array]) -> Array:
+        """Pick each decision's entry from one block per tile, of ``actions_in`` by states."""
+        last = np.zeros((len(blocks[-1]), self.tile), blocks[-1].dtype)
+        last[:, : blocks[-1].shape[1]] = blocks[-1]
+        return np.concatenate([*blocks[:-1], last]).ravel()[self._slots]
+
+    def action_sums(self, *weights: Array) -> Array:
+        """Each action's sum of weight times features: (len(weights), n_actions, n_outputs)."""
+        blocks = np.stack([self._blocks(w) for w in weights], axis=1, dtype=self.dtype)
 
         def work(tile: slice, features: Array) -> Array:
-            index = tile.start // self.tile
-            first, last = self._first_line[index : index + 2]
-            return blocks[first:last, : len(features)] @ features
+            return blocks[self._lines(tile)].reshape(-1, self.tile)[:, : len(features)] @ features
 
-        lines = np.concatenate(self.map(work))
-        return np.stack(
-            [lines[self._line_actions == a].sum(axis=0, dtype=float) for a in range(self.n_actions)]
-        )
+        lines = np.concatenate(self.map(work)).reshape(len(blocks), -1)
+        return (self._gather @ lines).reshape(self.n_actions, len(weights), -1).swapaxes(0, 1)
 
-    def action_states(self) -> list[tuple[Array, Array]]:
-        """For each action, the states in which it was taken, in order, and how often."""
-        counts = self._blocks(np.ones(len(self.actions)))
+    def action_states(self, weights: Array) -> list[tuple[Array, Array]]:
+        """For each action, the states in which it was taken, in order, and their total weights."""
+        totals = self._blocks(weights)
         found = []
         for action in range(self.n_actions):
             own = np.flatnonzero(self._line_actions == action)
-            lines, within = np.nonzero(counts[own])
+            lines, within = np.nonzero(totals[own])
             states = self._line_tiles[own[lines]] * self.tile + within
-            found.append((states, counts[own[lines], within]))
+            found.append((states, totals[own[lines], within]))
         return found

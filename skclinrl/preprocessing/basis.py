@@ -27,6 +27,8 @@ class Basis(ABC):
     """A fitted map from states to ``n_outputs`` features, of which the first is the constant 1."""
 
     n_outputs: int
+    #: How many leading features describe trends across all states, as opposed to local detail.
+    n_broad: int = 1
     dtype: type = np.float64
 
     @property
@@ -39,8 +41,12 @@ class Basis(ABC):
         return values
 
     @abstractmethod
-    def transform(self, inputs: Any) -> Array:
-        """Features of shape (n_rows, n_outputs), all at once."""
+    def transform(self, inputs: Any, dtype: type | None = None) -> Array:
+        """Features of shape (n_rows, n_outputs), all at once, by default in ``self.dtype``."""
+
+    def columns(self, inputs: Any) -> Array:
+        """The features for a model that has its own intercept: uncentred, with no constant."""
+        return self.transform(inputs)[:, 1:]
 
     def project(self, inputs: Any, coef: Array) -> Array:
         """``transform(inputs) @ coef`` as float64, in tiles and on all cores."""
@@ -61,31 +67,31 @@ class LinearBasis(Basis):
         self.centre = _sample(values).mean(axis=0)
         self.n_outputs = 1 + values.shape[1]
 
-    def transform(self, inputs: Any) -> Array:
-        features = np.empty((len(inputs), self.n_outputs), self.dtype)
+    def transform(self, inputs: Any, dtype: type | None = None) -> Array:
+        features = np.empty((len(inputs), self.n_outputs), dtype or self.dtype)
         features[:, 0] = 1
-        np.subtract(inputs, self.centre, out=features[:, 1:])
+        np.subtract(self.columns(inputs), self.centre, out=features[:, 1:])
         return features
+
+    def columns(self, inputs: Any) -> Array:
+        return inputs
 
 
 class TransformerBasis(LinearBasis):
     """The centred output of a transformer that treats each row on its own."""
 
     def __init__(self, transformer: Any, X: Any, values: Array):
-        self.columns = X.columns if isinstance(X, pd.DataFrame) else None
+        self.names = X.columns if isinstance(X, pd.DataFrame) else None
         inputs = self.inputs(X, values)
         self.transformer = clone(transformer, safe=False).fit(inputs)
-        super().__init__(self._apply(_sample(inputs, 2048)))
+        super().__init__(self.columns(_sample(inputs, 2048)))
 
     def inputs(self, X: Any, values: Array) -> Any:
-        if self.columns is None:
+        if self.names is None:
             return values
-        return X if isinstance(X, pd.DataFrame) else pd.DataFrame(X, columns=self.columns)
+        return X if isinstance(X, pd.DataFrame) else pd.DataFrame(X, columns=self.names)
 
-    def transform(self, inputs: Any) -> Array:
-        return super().transform(self._apply(inputs))
-
-    def _apply(self, inputs: Any) -> Array:
+    def columns(self, inputs: Any) -> Array:
         output = self.transformer.transform(inputs)
         _check_width(1 + np.shape(output)[1])
         output = np.asarray(output.toarray() if sparse.issparse(output) else output, dtype=float)
@@ -95,6 +101,30 @@ class TransformerBasis(LinearBasis):
                 "Use a transformer whose output is finite."
             )
         return output
+
+
+class Standardiser:
+    """Puts columns of any units, indicators included, on one bounded scale."""
+
+    def __init__(self, values: Array):
+        sample = _sample(values)
+        self.centre = sample.mean(axis=0)
+        low, high = values.min(axis=0), values.max(axis=0)
+        # By its standard deviation, a rare indicator would dwarf every other column.
+        binary = ((sample == low) | (sample == high)).all(axis=0)
+        scale = np.where(binary, (high - low) / 2, sample.std(axis=0))
+        varies = scale > 1e-12 * np.abs(self.centre)
+        self.inverse_scale = np.divide(1, scale, out=np.zeros(len(scale)), where=varies)
+        #: The root mean squared distance of a standardised state from the centre.
+        self.spread = float(np.sqrt(self(sample)[:, 1:].var(axis=0).sum())) or 1.0
+
+    def __call__(self, values: Array, dtype: type = np.float32) -> Array:
+        """A column of ones, then the standardised values."""
+        result = np.empty((len(values), 1 + values.shape[1]), dtype)
+        deviations = (values - self.centre) * self.inverse_scale
+        result[:, 1:] = np.clip(deviations, -_MAX_DEVIATIONS, _MAX_DEVIATIONS, out=deviations)
+        result[:, 0] = 1
+        return result
 
 
 class FourierBasis(Basis):
@@ -109,39 +139,25 @@ class FourierBasis(Basis):
     def __init__(
         self, values: Array, n_components: int, length_scale: float, rng: np.random.Generator
     ):
-        n_columns = values.shape[1]
-        self.n_outputs = 1 + n_columns + n_components
+        self.n_broad = 1 + values.shape[1]
+        self.n_outputs = self.n_broad + n_components
         _check_width(self.n_outputs)
-        sample = _sample(values)
-        self.centre = sample.mean(axis=0)
-        low, high = values.min(axis=0), values.max(axis=0)
-        # By its standard deviation, a rare indicator would dwarf every other column.
-        binary = ((sample == low) | (sample == high)).all(axis=0)
-        scale = np.where(binary, (high - low) / 2, sample.std(axis=0))
-        varies = scale > 1e-12 * np.abs(self.centre)
-        self.inverse_scale = np.divide(1, scale, out=np.zeros(n_columns), where=varies)
-        self.spread = float(np.sqrt(self._standardise(sample).var(axis=0).sum())) or 1.0
-
-        scales = length_scale * self.spread * np.geomspace(*_SCALE_RANGE, n_components)
-        frequencies = rng.standard_normal((n_columns, n_components)) / scales
+        self.standardise = Standardiser(values)
+        scales = length_scale * self.standardise.spread * np.geomspace(*_SCALE_RANGE, n_components)
+        frequencies = rng.standard_normal((values.shape[1], n_components)) / scales
         phases = rng.uniform(0, 2 * np.pi, n_components)
-        self.weights = np.zeros((1 + n_columns, self.n_outputs), self.dtype)
-        self.weights[:, 1 + n_columns :] = np.vstack([phases, frequencies])
+        self.weights = np.zeros((self.n_broad, self.n_outputs), self.dtype)
+        self.weights[:, self.n_broad :] = np.vstack([phases, frequencies])
         self.amplitude = float(np.sqrt(2 / n_components))
 
-    def _standardise(self, values: Array) -> Array:
-        deviations = (values - self.centre) * self.inverse_scale
-        return np.clip(deviations, -_MAX_DEVIATIONS, _MAX_DEVIATIONS, out=deviations)
-
-    def transform(self, inputs: Any) -> Array:
-        head = np.ones((len(inputs), len(self.weights)), self.dtype)
-        head[:, 1:] = self._standardise(inputs)
+    def transform(self, inputs: Any, dtype: type | None = None) -> Array:
+        head = self.standardise(inputs, dtype or self.dtype)
         # Whole contiguous rows are faster than slices, so the head is computed and overwritten.
         features = head @ self.weights
         np.cos(features, out=features)
         features *= self.amplitude
-        head[:, 1:] /= self.spread
-        features[:, : head.shape[1]] = head
+        head[:, 1:] /= self.standardise.spread
+        features[:, : self.n_broad] = head
         return features
 
 
