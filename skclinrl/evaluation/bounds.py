@@ -18,7 +18,9 @@ from skclinrl.evaluation.weights import (
     standard_error,
 )
 
-#: An unseen episode may have this multiple of the largest weight in evidence.
+#: The tail's weight is judged by how far the largest weight lies above the one of this rank.
+_TAIL_RANK = 4
+#: Mass that is known to be unseen may all lie in one episode, and this multiple of it is allowed.
 _UNSEEN_FACTOR = 3.0
 
 
@@ -67,11 +69,12 @@ def _betting_bound(signed: list[tuple[Weighting, int]], return_range: tuple[floa
 
 
 def _largest_plausible_weight(weighting: Weighting, weights: Array) -> float:
-    """A ceiling on unseen weights, from the largest seen and from the weight that is missing."""
+    """A ceiling on unseen weights, from the tail that was seen and from the weight that is missing."""
     patients = weighting.cohort.episodes.patients
-    missing = 1 - weights.mean() - float(standard_error(weights, patients))
-    evidence = [as_independent(weights, patients, 1.0).max(), 1.0, len(weights) * missing]
-    return _UNSEEN_FACTOR * max(*evidence, unseen_mass(weighting))
+    top = np.sort(as_independent(weights, patients, 1.0))[-_TAIL_RANK:].clip(1)
+    missing = 1 - weights.mean() - 1.5 * float(standard_error(weights, patients))
+    unseen = _UNSEEN_FACTOR * max(len(weights) * missing, unseen_mass(weighting))
+    return max(top[-1] ** 2 / top[0], unseen, 2.0)
 
 
 def _likelihood_bounds(
@@ -101,17 +104,15 @@ def _likelihood_bounds(
 
     # The unseen episodes: every pairing of extreme weights with an extreme return.
     corners = np.array(list(product(*extremes, return_range)))
-    corner_weights, corner_returns = corners[:, :-1], corners[:, -1:]
+    extreme, corner_returns = corners[:, :-1], corners[:, -1:]
     signs = np.array([sign for _, sign in signed])
-    unseen = (baselines + corner_weights * (corner_returns - baselines)) @ signs
-    corner_weights = corner_weights[:, [len(options) > 1 for options in extremes]]
+    unseen = (baselines + extreme * (corner_returns - baselines)) @ signs
+    extreme = extreme[:, [len(options) > 1 for options in extremes]]
     quantile = stdtrit(max(min(sizes) - 1, 1), cohort.settings.confidence_level)
     outcomes = as_independent(outcomes, patients)
     seen_weights = np.reshape(columns, (len(columns), len(outcomes))).T
     lower, upper = (
-        likelihood_lower_bound(
-            side * outcomes, seen_weights, side * unseen, corner_weights, quantile
-        )
+        likelihood_lower_bound(side * outcomes, seen_weights, side * unseen, extreme, quantile)
         for side in (1, -1)
     )
     return lower, -upper

@@ -23,11 +23,11 @@ def unsupported_mass(weighting: Weighting) -> float | None:
 
 
 def unseen_mass(weighting: Weighting) -> float:
-    """The policy's total mass, over all rows, on actions with a larger ratio than any logged."""
+    """The policy's total mass, over all rows, where the ratio is twice any that was logged."""
     cohort, proba, share = weighting.cohort, weighting.proba, weighting.share
     if proba is None:
         return 0.0
-    largest = 1.001 * absolute_weights(weighting.log_ratios.max())
+    largest = 2 * absolute_weights(weighting.log_ratios.max())
     own = share[:, None] * proba
     unlogged = (share - own.sum(axis=1)).sum()
     if cohort.behavior_proba is not None:
