@@ -15,7 +15,8 @@ from skclinrl.behavior.panels import Panels
 _BATCH = 64  # decisions in a block; a step takes two blocks
 _MAX_POINTS = 8_000  # the neighbours that a block meets
 _MAX_ROWS = 500_000  # beyond this, bandwidths are learnt on a sample
-_RATE = 0.15
+MAX_ITER = 500
+_RATE = 1.2  # over the square root of the number of steps
 # Scales are learnt as sinh(angle) per standard deviation: linear near 0, where a feature drops
 # out, and logarithmic for narrow kernels.
 _ANGLES = (0.01, np.arcsinh(50.0))
@@ -247,8 +248,8 @@ def learn_smoothing(
     coordinates = _Coordinates(standard, ties, n_states, len(values), n_actions)
 
     # Small data need no more steps than make a few passes over them.
-    n_steps = min(max_iter, 40 + len(values) // 40) if len(values) > 1 else 0
-    rates = _RATE * np.linspace(2, 0, n_steps + 1)[:-1].clip(max=1)
+    n_steps = min(max_iter, 50 + len(values) // 100) if len(values) > 1 else 0
+    rates = _RATE * np.linspace(2, 0, n_steps + 1)[:-1].clip(max=1) / np.sqrt(max(n_steps, 25))
     n_early = n_steps if len(values) <= 2 * _MAX_POINTS else n_steps * 2 // 5
     blocks = likelihood.sampled_blocks(rng)
     position = _ascend(likelihood, coordinates, coordinates.start, blocks, rates[:n_early], verbose)

@@ -14,6 +14,7 @@ from skclinrl.trajectories.actions import match_labels
 from skclinrl.trajectories.features import read_features
 from skclinrl.trajectories.policies import draw_actions
 from skclinrl.trajectories.schema import DOSE_PREFIX
+from skclinrl.trajectories.view import take_rows
 
 TINY = np.finfo(float).tiny
 
@@ -47,12 +48,12 @@ def log_likelihoods(
 class BehaviorPolicy(BaseEstimator):
     """Base of estimators whose ``fit`` stores an :class:`ActionModel` as ``model_``."""
 
-    model_: ActionModel
+    model_: Any
 
-    def _read_states(self, X: Any) -> Array:
+    def _read_states(self, X: Any) -> Any:
         return read_features(self, X, reset=False)
 
-    def _store(self, model: ActionModel, decisions: Decisions) -> Self:
+    def _store(self, model: Any, decisions: Decisions) -> Self:
         self.model_ = model
         self.classes_ = decisions.classes
         self.dose_names_ = decisions.dose_names
@@ -112,9 +113,8 @@ class BehaviorPolicy(BaseEstimator):
         An action that was absent from the n training decisions counts as 1 / (n + 1).
         """
         states, decisions = self._read_states(X), read_decisions(y, X)
-        return float(
-            self._log_likelihoods(states[decisions.rows], decisions.labels, decisions.doses).mean()
-        )
+        states = take_rows(states, decisions.rows)
+        return float(self._log_likelihoods(states, decisions.labels, decisions.doses).mean())
 
     def _log_likelihoods(self, states: Array, labels: Any, doses: Array) -> Array:
         doses = doses[:, None] if doses.ndim == 1 else doses

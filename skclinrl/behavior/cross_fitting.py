@@ -41,7 +41,6 @@ def repair_zeros(proba: Array, actions: Array) -> Array:
     columns, n_refuted = np.unique(refuted, return_counts=True)
     zeros = proba[:, columns] == 0
     added = zeros * (n_refuted / zeros[decided].sum(axis=0))
-    # Mass that the model gave to actions outside these columns still counts in the total.
     totals = 1 + added.sum(axis=1, keepdims=True)
     repaired = proba / totals
     repaired[:, columns] += added / totals
@@ -72,15 +71,25 @@ def behavior_probabilities(model: Any, X: Any, episodes: Episodes) -> tuple[Arra
     return log_density, None
 
 
+def fit_behavior(model: Any, X: Any, y: pd.DataFrame, episodes: Episodes | None = None) -> Any:
+    """``fit_policy``, with the default model for None and no error for a lone action."""
+    if model is None:
+        model = DefaultBehaviorPolicy()
+    elif takes_labels(model):
+        episodes = read_episodes(y, X) if episodes is None else episodes
+        if np.ptp(episodes.actions[episodes.decisions]) == 0 and not episodes.dose_names:
+            model = DummyClassifier()  # most classifiers would refuse
+    return fit_policy(model, X, y, episodes)
+
+
+def takes_labels(model: Any) -> bool:
+    """Whether ``model`` is a classifier that is still to be fitted."""
+    return not is_frozen(model) and hasattr(model, "__sklearn_tags__") and is_classifier(model)
+
+
 def _fit_fold(model: Any, X: Any, y: pd.DataFrame, train: Array, test: Episodes) -> Array:
     """The propensity and the likeliest action's probability on the kept rows of ``test``."""
-    X_train, y_train = take_rows(X, train), y.iloc[train]
-    episodes = None
-    if not is_frozen(model) and hasattr(model, "__sklearn_tags__") and is_classifier(model):
-        episodes = read_episodes(y_train, X_train)
-        if len(episodes.classes) == 1 and not episodes.dose_names:  # which most would refuse
-            model = DummyClassifier()
-    fitted = fit_policy(model, X_train, y_train, episodes)
+    fitted = fit_behavior(model, take_rows(X, train), y.iloc[train])
     if test.dose_names:
         return np.exp(behavior_probabilities(fitted, X, test)[0]).clip(TINY)[None]
     proba = _probabilities(fitted, X, test)
@@ -88,7 +97,9 @@ def _fit_fold(model: Any, X: Any, y: pd.DataFrame, train: Array, test: Episodes)
     return np.where(test.actions >= 0, found.clip(max=1), 1.0)
 
 
-def _folds(cv: Any, X: Any, y: pd.DataFrame, episodes: Episodes) -> list[tuple[Array, Episodes]]:
+def patient_folds(
+    cv: Any, X: Any, y: pd.DataFrame, episodes: Episodes
+) -> list[tuple[Array, Episodes]]:
     """Each fold's training rows and test episodes, checked to keep patients apart."""
     patients = patient_codes(y)
     n_patients = int(patients.max()) + 1
@@ -104,8 +115,9 @@ def _folds(cv: Any, X: Any, y: pd.DataFrame, episodes: Episodes) -> list[tuple[A
         parted = (tested > 0) & (tested < np.bincount(patients))
         parted[patients[train]] |= tested[patients[train]] > 0
         if parted.any():
+            row = int(parted[patients].argmax())
             raise ValueError(
-                f"cv splits an episode or a patient, near {locator(y)(parted[patients].argmax())}, "
+                f"cv splits an episode or a patient, near {locator(y)(row)}, "
                 f"so the model would see the decisions that it has to predict. {remedy}"
             )
         times_tested[test] += 1
@@ -166,8 +178,7 @@ def cross_fit_propensity(
         stale = ["propensity", "propensity_estimated", "likeliest_propensity"]
         y = y.drop(columns=stale, errors="ignore")
     episodes = read_episodes(y, X)
-    model = DefaultBehaviorPolicy() if model is None else model
-    folds = _folds(cv, X, y, episodes)
+    folds = patient_folds(cv, X, y, episodes)
     results = Parallel(n_jobs=n_jobs, return_as="generator")(
         delayed(_fit_fold)(model, X, y, train, test) for train, test in folds
     )

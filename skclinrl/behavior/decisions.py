@@ -35,7 +35,7 @@ class Decisions:
     def n_patients(self) -> int:
         return int(self.patients.max()) + 1
 
-    def subset(self, keep: Array) -> "Decisions":
+    def subset(self, keep: Array | slice) -> "Decisions":
         """The decisions that ``keep`` selects, with only the classes that occur among them."""
         seen, actions = _renumber(self.actions[keep])
         return replace(

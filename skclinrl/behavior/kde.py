@@ -8,7 +8,13 @@ from scipy.special import logsumexp
 from skclinrl._parameters import check_number
 from skclinrl._runtime import as_generator, map_tiles
 from skclinrl._typing import Array, Seed
-from skclinrl.behavior.bandwidths import Smoothing, action_kernel, learn_smoothing, sharpen
+from skclinrl.behavior.bandwidths import (
+    MAX_ITER,
+    Smoothing,
+    action_kernel,
+    learn_smoothing,
+    sharpen,
+)
 from skclinrl.behavior.base import TINY, BehaviorPolicy
 from skclinrl.behavior.decisions import Decisions, read_decisions
 from skclinrl.behavior.kernel_sums import KernelSums
@@ -99,7 +105,7 @@ def _scales(bandwidths: Array, n_levels: Array) -> Array:
     the right width on those is Aitchison and Aitken's.
     """
     categorical = n_levels > 0
-    too_wide = (n_levels > 1) & (bandwidths * n_levels > n_levels - 1 + 1e-9)
+    too_wide = (n_levels > 1) & (bandwidths > 1 - 1 / n_levels.clip(1) + 1e-9)
     if np.any(np.where(categorical, bandwidths < 0, bandwidths <= 0) | too_wide):
         raise ValueError(
             "A bandwidth must be positive, and a categorical feature's lambda must be from 0 to "
@@ -144,7 +150,7 @@ class KDEBehaviorPolicy(BehaviorPolicy):
     max_exact_rows : int or None, default=50_000
         With more distinct training rows than this, each state is compared with an importance
         sample of about 12,000 of them, which makes time linear in rows. None is always exact.
-    max_iter : int, default=250
+    max_iter : int, default=500
         The most gradient steps, of 128 decisions each. Small data take fewer.
     verbose : bool, default=False
         Show progress bars.
@@ -178,7 +184,7 @@ class KDEBehaviorPolicy(BehaviorPolicy):
         dose_bandwidth: Any = "auto",
         sharpness: float | str = "auto",
         max_exact_rows: int | None = MAX_EXACT_ROWS,
-        max_iter: int = 250,
+        max_iter: int = MAX_ITER,
         verbose: bool | int = False,
         random_state: Seed = 0,
     ):

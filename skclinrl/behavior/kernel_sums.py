@@ -145,7 +145,8 @@ class KernelSums:
         self.scales = scales[self.used]
         self.origin = np.median(states[:: 1 + len(states) // 2000, self.used], axis=0)
         points = self._rescale(states)
-        self.rows, counts = np.arange(len(points)), np.ones(len(points))
+        self.rows: Array = np.arange(len(points))
+        counts: Array = np.ones(len(points))
         if merge:
             self.rows, numbers = distinct_rows(np.column_stack([points, actions]))
             counts = np.bincount(numbers)

@@ -15,7 +15,7 @@ N_REGIONS = 256
 PANEL_SIZE = 12_000
 _POINTS_PER_REGION = 64  # the sample that places the regions
 _UNIFORM_SHARE = 0.05  # of each panel, for states unlike the rest of their region
-_REACH = 1e4  # in bandwidths; keeps squares well within float32
+_REACH = 1e3  # in bandwidths; keeps squares well within float32
 
 
 def nearest_centres(points: Array, centres: Array) -> Array:
@@ -28,8 +28,8 @@ def nearest_centres(points: Array, centres: Array) -> Array:
     return np.concatenate(map_tiles(nearest, len(points), 2048))
 
 
-def place_regions(points: Array, n_regions: int, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Centres and per-dimension variances of at most ``n_regions`` k-means clusters."""
+def place_regions(points: Array, n_regions: int, rng: np.random.Generator) -> Array:
+    """The centres of at most ``n_regions`` k-means clusters."""
     sample = points[rng.permutation(len(points))[: n_regions * _POINTS_PER_REGION]]
     centres = sample[:n_regions]
     for _ in range(6):
@@ -37,14 +37,10 @@ def place_regions(points: Array, n_regions: int, rng: np.random.Generator) -> tu
         order = np.argsort(nearest)
         _, starts, sizes = np.unique(nearest[order], return_index=True, return_counts=True)
         centres = np.add.reduceat(sample[order], starts) / sizes[:, None]
-    squares = (sample[order] - np.repeat(centres, sizes, axis=0)) ** 2
-    # One average point is added, so that a region with few members is not taken to be tight.
-    return centres, (np.add.reduceat(squares, starts) + squares.mean(axis=0)) / sizes[:, None]
+    return centres
 
 
-def draw_panel(
-    log_relevance: Array, starts: Array, size: int, offset: float
-) -> tuple[Array, Array]:
+def draw_panel(log_relevance: Array, starts: Array, size: int, phase: float) -> tuple[Array, Array]:
     """Systematic sample of about ``size`` points sorted by action, and their chances.
 
     An action's part of the panel grows with the square root of its mass, which serves rare
@@ -58,11 +54,14 @@ def draw_panel(
     parts *= size / parts.sum()
     base = np.maximum(_UNIFORM_SHARE * size / len(log_relevance), 2 / counts).astype(np.float32)
     chances = relevance * np.repeat((parts / masses).astype(np.float32), counts)
-    # What points that are certain cannot use goes to the others.
-    chances *= min(4.0, size / np.minimum(chances, 1).sum())
+    for _ in range(4):  # what the points that are certain cannot use goes to the others
+        shortfall = size / chances.clip(0, 1).sum()
+        if shortfall < 1.15:
+            break
+        chances *= shortfall**1.5
     chances += np.repeat(base, counts)
     chances.clip(0, 1, out=chances)
-    passed = (np.cumsum(chances, dtype=float) + offset).astype(np.int32)
+    passed = (np.cumsum(chances, dtype=float) + phase).astype(np.int32)
     members = np.flatnonzero(np.diff(passed, prepend=np.int32(0)))
     return members.astype(np.int32), chances[members]
 
@@ -80,18 +79,24 @@ class Panels:
         size: int = PANEL_SIZE,
     ):
         points = points.clip(-_REACH, _REACH)
-        self.centres, variances = place_regions(points, n_regions, rng)
-        # A point's relevance is its root mean squared kernel over a Gaussian region.
-        precisions = 1 / (1 + 2 * variances)
-        ones = np.ones((len(precisions), 1))
-        left = np.hstack([precisions * self.centres, -0.5 * precisions, ones]).astype(np.float32)
-        right = np.hstack([points, points**2, log_weights[:, None]], dtype=np.float32)
+        self.centres = centres = place_regions(points, n_regions, rng)
+        # A point's relevance to a region falls with how much farther that centre is than its
+        # own. So a rare state's few neighbours stay together, however far from any centre.
+        own = nearest_centres(points, centres)
+        offsets = -0.5 * (centres**2).sum(axis=1)
+        nearest = np.einsum("ij,ij->i", points, centres[own]) + offsets[own]
+        # Regions that are wide, in bandwidths, need a longer reach; the constants are empirical.
+        softness = 1 + np.median(np.einsum("ij,ij->i", points, points) - 2 * nearest) / 7
+        left = np.column_stack([centres, offsets, np.ones(len(centres))]).astype(np.float32)
+        right = np.empty((len(points), left.shape[1]), dtype=np.float32)
+        right[:, :-2], right[:, -2] = points / softness, 1 / softness
+        right[:, -1] = log_weights - nearest / softness
         starts = np.flatnonzero(np.diff(actions, prepend=-1))
-        offsets = rng.random(len(left))
+        phases = rng.random(len(left))
 
         def draw(tile: slice) -> list[tuple[Array, Array]]:
-            pairs = zip(left[tile] @ right.T, offsets[tile], strict=True)
-            return [draw_panel(relevance, starts, size, offset) for relevance, offset in pairs]
+            pairs = zip(left[tile] @ right.T, phases[tile], strict=True)
+            return [draw_panel(relevance, starts, size, phase) for relevance, phase in pairs]
 
         panels = [panel for tile in map_tiles(draw, len(left), 16) for panel in tile]
         self.members = [members for members, _ in panels]

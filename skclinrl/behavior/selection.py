@@ -1,12 +1,13 @@
 """Choose among models of the clinicians by their likelihood on held-out patients."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
 from skclinrl._typing import Array
-from skclinrl.behavior.bandwidths import Smoothing, learn_smoothing
+from skclinrl.behavior.bandwidths import MAX_ITER, Smoothing, learn_smoothing
 from skclinrl.behavior.base import ActionModel, log_likelihoods
 from skclinrl.behavior.decisions import Decisions
 from skclinrl.behavior.kde import MAX_EXACT_ROWS, ConditionalKDE
@@ -19,10 +20,11 @@ Fitter: TypeAlias = Callable[[Array, Decisions, np.random.Generator], ActionMode
 _MAX_ROWS = 20_000  # candidates are compared on about this many decisions
 _MIN_ROWS = 100  # with fewer decisions, or fewer patients, a comparison is noise
 _MIN_PATIENTS = 4
+_AUDITION_STEPS = 40
 
 
 def _fit_kde(
-    states: Array, decisions: Decisions, rng: np.random.Generator, max_iter: int = 250
+    states: Array, decisions: Decisions, rng: np.random.Generator, max_iter: int = MAX_ITER
 ) -> ActionModel:
     n_columns = states.shape[1] + len(decisions.dose_names)
     given = Smoothing(
@@ -40,7 +42,7 @@ def _candidates(decisions: Decisions, audition: bool) -> dict[str, Fitter]:
     candidates: dict[str, Fitter] = {simplest: lambda x, d, _: RegressionModel(x, d)}
     if not decisions.dose_names:
         candidates["boosting"] = RegressionModel
-    candidates["kde"] = (lambda x, d, rng: _fit_kde(x, d, rng, 30)) if audition else _fit_kde
+    candidates["kde"] = partial(_fit_kde, max_iter=_AUDITION_STEPS if audition else MAX_ITER)
     return candidates
 
 
