@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Hashable, Iterable
 from difflib import get_close_matches
 from typing import Any, TypeAlias
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -127,11 +128,13 @@ def read_feature(column: pd.Series, locate: Locator) -> Any:
     if column.dtype.kind in "mM":
         return column.array
     if is_text(column):
-        spellings = pd.Series(column.dropna().unique()).astype(str).str.strip().str.lower()
+        distinct = column.dropna().unique()
+        spellings = pd.Series(distinct).astype(str).str.strip().str.lower()
         if len(spellings) and spellings.isin(["true", "false"]).all():
             return read_flags(column, locate)
         numeric = spellings.str.fullmatch(r"[-+]?[\d.,' ]*\d(e[-+]?\d+)?%?")
         if len(spellings) and numeric.mean() < 0.5:
+            warn_of_near_twins(distinct, column.name)
             return column.array
     return read_numbers(column, locate)
 
@@ -185,6 +188,21 @@ def read_labels(column: pd.Series, locate: Locator) -> tuple[Array, pd.Index]:
             refuse(twin, column, locate, problem, "Clean it with .str.strip().")
     order = labels.argsort()
     return np.append(np.argsort(order), -1)[codes], labels[order]
+
+
+def warn_of_near_twins(labels: Iterable[Any], name: Hashable) -> None:
+    """Warn of words that look like two spellings of one, such as "propofol" and "Propofol."."""
+    seen: dict[str, str] = {}
+    for label in labels:
+        if isinstance(label, str):
+            twin = seen.setdefault(normalize("NFKC", label).casefold().strip().rstrip("."), label)
+            if twin != label:
+                warnings.warn(
+                    f"Column {name!r} holds both {twin!a} and {label!a}, which count as different "
+                    "values. If they are the same, give them one spelling.",
+                    stacklevel=2,
+                )
+                return
 
 
 def read_ids(column: pd.Series, locate: Locator) -> tuple[Array, pd.Index]:

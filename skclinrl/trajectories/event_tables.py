@@ -45,6 +45,7 @@ class EventTable:
         else:
             codes, labels = read.read_labels(column, self.locate)
         read.refuse(codes < 0, column, self.locate, "is missing", "Fill it in or remove the row.")
+        read.warn_of_near_twins(labels, name)
         return codes, labels
 
     def among(self, ids: pd.Index) -> "EventTable":

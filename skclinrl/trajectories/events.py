@@ -260,10 +260,10 @@ def _latest(rows: Decisions, episodes: Array, times: Array, values: Any) -> Any:
         with np.errstate(invalid="ignore"):
             totals = np.bincount(targets, values[readings], minlength=len(rows))
             return totals / np.bincount(targets, minlength=len(rows))
-    codes, levels = pd.factorize(values[readings], sort=True)
+    codes, levels = pd.Series(values[readings]).factorize(sort=True)
     chosen = np.full(len(rows), -1)
     np.maximum.at(chosen, targets, codes)
-    return pd.api.extensions.take(levels, chosen, allow_fill=True)
+    return pd.api.extensions.take(levels.values, chosen, allow_fill=True)
 
 
 def _rewards(

@@ -114,7 +114,7 @@ def make_trajectories(
         codes, labels = (
             join_actions(discrete) if len(discrete) > 1 else next(iter(discrete.values()))
         )
-        y["action"] = pd.api.extensions.take(labels.array, rows.sort(codes), allow_fill=True)
+        y["action"] = pd.api.extensions.take(labels.values, rows.sort(codes), allow_fill=True)
     stored = {f"{DOSE_PREFIX}{name}": name for name in doses}
     stored |= {f"{REWARD_PREFIX}{n}" if len(rewards) > 1 else "reward": n for n in rewards}
     if propensity is not None:
@@ -160,6 +160,7 @@ class _SortedRows:
 def _read_action(rows: _SortedRows, name: Hashable, decided: Array) -> tuple[Array, pd.Index]:
     """Codes, in the table's own order, and labels."""
     codes, labels = read.read_labels(rows.table[name], rows.locate_source)
+    read.warn_of_near_twins(labels, name)
     if codes.min() < 0:
         remedy = "Record 'no treatment' as an action of its own, such as 0 or 'none given'."
         missing = (rows.sort(codes) < 0) & decided

@@ -135,6 +135,15 @@ def test_formats_letter_case_and_awkward_folder_names(tmp_path, suffix, case):
         pd.testing.assert_frame_equal(ours, theirs)
 
 
+def test_blank_rows_and_padded_words_change_nothing(tmp_path):
+    expected = load(endings(3).write(tmp_path))
+    for path in tmp_path.glob("*.csv"):
+        text = path.read_text().replace(",M,", ", M ,")
+        path.write_text(text + "," * text.partition("\n")[0].count(",") + "\n\n")
+    for ours, theirs in zip(load(tmp_path), expected, strict=True):
+        pd.testing.assert_frame_equal(ours, theirs)
+
+
 def test_batches_change_nothing(tmp_path, monkeypatch):
     expected = load(endings(4).write(tmp_path))
     monkeypatch.setattr(charts, "READINGS_PER_BATCH", 3)

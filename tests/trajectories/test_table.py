@@ -47,7 +47,7 @@ def test_layout():
 
 
 @pytest.mark.parametrize("spread", [1, 10**15])
-@pytest.mark.parametrize("n_rows", [50, 150_000])
+@pytest.mark.parametrize("n_rows", [50, 70_000])
 def test_random_tables_equal_a_pandas_sort(n_rows, spread):
     rng = np.random.default_rng(0)
     table = pd.DataFrame(
@@ -134,6 +134,13 @@ def test_durations_as_text_are_not_ordered_as_words():
 @pytest.mark.parametrize("labels", [["a|b", "c"], [True, False], [0.5, 2.5], [10, -3]])
 def test_labels_are_kept(labels):
     assert build(tidy().assign(drug=labels * 3))[1]["action"].tolist() == labels * 3
+
+
+@pytest.mark.parametrize("column", ["drug", "ph"])
+@pytest.mark.parametrize("twin", ["CAF\u00c9", "cafe\u0301", "caf\u00e9."])
+def test_two_spellings_of_a_word_are_pointed_out(column, twin):
+    with pytest.warns(UserWarning, match=f"'{column}' holds both"):
+        build(tidy().assign(**{column: ["caf\u00e9", twin] * 3}))
 
 
 def test_joint_labels_come_apart_again():

@@ -49,7 +49,7 @@ def _position(conditions: list[str]) -> str:
 
 def scan_charts(database: Database, report: Report) -> pd.DataFrame:
     """Keep the rows that matter in the database, and return the signs: stay, time and sign."""
-    word = "lower(trim(value))"
+    word = "lower(value)"
     running = "coalesce(stopped, '') <> 'D/C''d'"
     signs = {
         Sign.METAVISION_MODE: f"{item_filter(items.METAVISION_MODES)} "

@@ -18,7 +18,7 @@ _MAX_THREADS = 4  # each has its own buffers for reading CSV
 _PARQUET = "read_parquet($path, hive_partitioning = false)"
 # Types and quotes are stated, because the first rows of a huge file say little about the rest.
 _CSV = """read_csv($path, header = true, all_varchar = true, quote = '"', escape = '"',
-                   nullstr = ['', 'NA'], hive_partitioning = false)"""
+                   nullstr = ['', 'NA', 'n/a', 'NULL'], hive_partitioning = false)"""
 
 #: Our name for each column that MIMIC-III and MIMIC-IV name differently.
 _SPELLINGS = {"stay": ("stay_id", "icustay_id")}
@@ -86,7 +86,10 @@ class Database:
                         f"{path} has no column {' or '.join(spellings)}; it has "
                         f"{sorted(present)[:30]}. Keep MIMIC's header as its first line."
                     )
-                selected.append(f'CAST({theirs} AS {kind}) AS "{ours}"')
+                cast = f"CAST({theirs} AS {kind})"
+                if kind == "VARCHAR":
+                    cast = f"trim({cast})"
+                selected.append(f'{cast} AS "{ours}"')
             source = f"(SELECT {', '.join(selected)} FROM {reader})"
             return self.connection.execute(query.format(source=source), file | parameters).df()
         except (duckdb.ConversionException, duckdb.InvalidInputException) as error:
@@ -104,7 +107,9 @@ class Database:
     ) -> pd.DataFrame:
         """The table's rows, or those of some ``items``. Empty rows are skipped."""
         wanted = f"{next(iter(columns))} IS NOT NULL" if items is None else item_filter(items)
-        return self.execute(f"SELECT * FROM {{source}} WHERE {wanted}", table, columns, optional)
+        rows = self.execute(f"SELECT * FROM {{source}} WHERE {wanted}", table, columns, optional)
+        # Older versions of DuckDB give an empty result another unit of time.
+        return rows.astype({name: "M8[us]" for name in columns if columns[name] == "TIMESTAMP"})
 
 
 def item_filter(items: Iterable[int]) -> str:

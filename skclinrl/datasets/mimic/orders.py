@@ -24,7 +24,7 @@ def read_orders(
     orders = database.read(name, {**_COLUMNS, **_STATUS, **extra}, ["cancelreason", *extra], items)
     orders = orders.rename(columns={"starttime": "start", "endtime": "end"})
     # cancelreason alone misses many rewritten orders, and MIMIC-IV has none.
-    rewritten = orders["statusdescription"].astype(str).str.strip().str.lower() == "rewritten"
+    rewritten = orders["statusdescription"].astype(str).str.lower() == "rewritten"
     withdrawn = rewritten | (orders["cancelreason"] > 0)
     orders = report.remove(f"rewritten or cancelled {what}", orders, withdrawn)
     invalid = orders["stay"].isna() | ~(orders["start"] <= orders["end"])

@@ -20,7 +20,7 @@ def read_sedation(database: Database, report: Report, *, carevue: bool) -> pd.Da
     """Intervals of sedation: stay, treatment, start and end."""
     given = read_orders(database, report, "inputevents", "sedative orders", _DRUG_OF_ITEM, _DOSE)
     nothing = (given["amount"] <= 0) & ~(given["rate"] > 0)
-    given = report.remove("sedative orders for no amount", given, nothing)
+    given = report.remove("sedative orders for no amount", given, nothing).drop(columns=list(_DOSE))
     if carevue:
         columns = {"stay": "BIGINT", "itemid": "INTEGER", "charttime": "TIMESTAMP"}
         columns |= _DOSE | {"stopped": "VARCHAR"}
@@ -28,7 +28,8 @@ def read_sedation(database: Database, report: Report, *, carevue: bool) -> pd.Da
         invalid = charted["stay"].isna() | charted["charttime"].isna()
         charted = report.remove("CareVue sedative rows without a stay or a time", charted, invalid)
         given = pd.concat([given, carevue_intervals(charted.astype({"stay": "int64"}))])
-    return given[["stay", "start", "end"]].assign(treatment=given["itemid"].map(_DRUG_OF_ITEM))
+    drugs = given["itemid"].map(_DRUG_OF_ITEM).astype(str)
+    return given[["stay", "start", "end"]].assign(treatment=drugs)
 
 
 def carevue_intervals(charted: pd.DataFrame) -> pd.DataFrame:
