@@ -1,6 +1,5 @@
 """The estimator that fits a policy and evaluates it on held-out episodes."""
 
-from dataclasses import fields
 from typing import Any, Self
 
 import numpy as np
@@ -131,7 +130,7 @@ class WISEvaluator(BaseEstimator):
 
     def fit(self, X: Any, y: pd.DataFrame) -> Self:
         """Fit the policy and, where one is needed, the model of the clinicians."""
-        self._settings()
+        Settings.of(self)
         episodes = read_episodes(y, X)
         validate_data(self, X, skip_check_array=True)
         self.policy_ = fit_policy(self.policy, X, y, episodes)
@@ -227,14 +226,11 @@ class WISEvaluator(BaseEstimator):
         """
         return comparisons.by_subgroup(self._held_out(X, y), self.policy_, by)
 
-    def _settings(self) -> Settings:
-        return Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
-
     def _cohort(self, X: Any, y: pd.DataFrame) -> Cohort:
         check_is_fitted(self)
         logged = self.behavior_policy is None and "propensity" in getattr(y, "columns", ())
         model = None if logged else self.behavior_policy_
-        return Cohort(X, y, self._settings(), behavior_policy=model, policy=self.policy_)
+        return Cohort(X, y, Settings.of(self), behavior_policy=model, policy=self.policy_)
 
     def _held_out(self, X: Any, y: pd.DataFrame) -> Cohort:
         check_is_fitted(self)

@@ -1,6 +1,6 @@
 """The choices that define an evaluation, checked once for the evaluator and the scorers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,12 @@ class Settings:
     n_jobs: int | None = None
     verbose: bool = False
     random_state: Seed = None
+
+    @classmethod
+    def of(cls, estimator: Any) -> "Settings":
+        """From those of an estimator's parameters that have the same names."""
+        names = [field.name for field in fields(cls) if hasattr(estimator, field.name)]
+        return cls(**{name: getattr(estimator, name) for name in names})
 
     def __post_init__(self) -> None:
         check_number("mixing", self.mixing, 0, 1)
