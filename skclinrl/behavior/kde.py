@@ -47,7 +47,7 @@ class ConditionalKDE:
     def _log_sums(self, sums: KernelSums, points: Array) -> Array:
         # Above this leak, an action whose own sum underflows is dominated by the leak.
         return sums.log_sums(
-            points, self.smoothing.leak < 1e-9 < self.log_counts.size - 1, self.label
+            points, self.smoothing.leak < 1e-6 and len(self.log_counts) > 1, self.label
         )
 
     def proba(self, states: Array) -> Array:

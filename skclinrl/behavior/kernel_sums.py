@@ -19,8 +19,12 @@ _TILE_COLUMNS = 512  # a tile of float32 kernel values stays in the processor's 
 _WIDE_TILE = 2**20  # values in a tile that spans all the points
 #: Up to this squared distance from the centre, a float32 exponent is good to about 3e-5.
 _FLOAT32_REACH = 200.0
-#: float32 loses sums below about 1e-38, which is negligible beside this.
-_FAINT = 1e-22
+#: Exponents are raised by this, to use more of float32's range,
+_HEADROOM = 30.0
+#: and kept above this, since denormal results would almost double the time of ``exp``.
+_FLOOR = -80.0
+#: What that floor adds is negligible beside a sum above this, even for an action's smallest leak.
+_FAINT = 1e-14
 _FARTHEST = 1e100
 
 
@@ -68,11 +72,12 @@ class Neighbourhood:
     def log_sums(self, queries: Array, every_action: bool) -> Array:
         """Log of each action's kernel sum, of shape (n_queries, n_actions).
 
-        Sums that are negligible beside a row's total may come out as zero, unless
+        Sums that are negligible beside a row's total may be inexact, unless
         ``every_action`` is needed.
         """
         left = query_terms(queries - self.centre)
         near = left[:, -1] > -_FLOAT32_REACH / 2
+        left[:, -1] += _HEADROOM
         sums = np.empty((len(left), len(self.starts)))
         if near.any():
             sums[near] = self._sums(left[near].astype(np.float32), self.single_terms)
@@ -80,11 +85,10 @@ class Neighbourhood:
             sums[~near] = self._sums(left[~near], self.terms)
         trusted = (sums.min(axis=1) if every_action else sums.max(axis=1)) > _FAINT
         trusted &= np.isfinite(sums).all(axis=1)
-        with np.errstate(divide="ignore"):
-            logs = np.log(sums)
+        logs = np.log(sums)
         for rows in self._wide_tiles(np.flatnonzero(~trusted)):
             logs[rows] = self._shifted_log_sums(left[rows])
-        return logs
+        return logs - _HEADROOM
 
     def _sums(self, left: Array, right: Array) -> Array:
         """The fast path: float32 exponentials, summed by action one cached tile at a time."""
@@ -94,7 +98,7 @@ class Neighbourhood:
         with np.errstate(over="ignore", under="ignore", invalid="ignore"):
             for start in range(0, len(right), width):
                 kernel = (right[start : start + width] @ columns).astype(np.float32, copy=False)
-                np.exp(kernel, out=kernel)
+                np.exp(kernel.clip(_FLOOR, -_FLOOR, out=kernel), out=kernel)
                 actions = self.actions[start : start + width]
                 first, last = actions[0], actions[-1] + 1
                 members = np.arange(first, last)[:, None] == actions
@@ -106,7 +110,7 @@ class Neighbourhood:
         exponents = left[:, :-1] @ self.terms[:, :-1].T
         peaks = np.maximum.reduceat(exponents, self.starts, axis=1)
         exponents -= np.repeat(peaks, np.diff(self.starts, append=len(self.terms)), axis=1)
-        kernel = np.exp(exponents.clip(-80, 0).astype(np.float32))
+        kernel = np.exp(exponents.clip(_FLOOR, 0).astype(np.float32))
         return np.log(np.add.reduceat(kernel, self.starts, axis=1)) + peaks + left[:, -1:]
 
     def _wide_tiles(self, rows: Array) -> Iterator[Array]:
@@ -120,7 +124,7 @@ class Neighbourhood:
             exponents = left[rows, :-1] @ self.terms[:, :-1].T
             exponents += log_action_weights[rows][:, self.actions]
             exponents -= exponents.max(axis=1, keepdims=True)
-            kernel = np.exp(exponents.clip(-80, 0).astype(np.float32)).astype(float)
+            kernel = np.exp(exponents.clip(_FLOOR, 0).astype(np.float32)).astype(float)
             yield rows, kernel / kernel.sum(axis=1, keepdims=True)
 
 
