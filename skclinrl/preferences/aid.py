@@ -187,7 +187,7 @@ def decision_aid(
         if maker is not None and len(rivals):
             means = States(np.vstack([states.mean().features for states in members]), named)
             gaps = means.joint(group_of, q.argmax(axis=1)[group_of]) - means.joint(group_of, rivals)
-            named[group_of, rivals] = maker.bounds(solution, part.step, weights, gaps)[0][:, 1] <= 0
+            named[group_of, rivals] = maker.lower_bounds(solution, part.step, weights, gaps)[0] <= 0
         ranked = zip(np.argsort(-q, axis=1, kind="stable"), named, strict=True)
         cells[band] = [" or ".join(labels[order[keep[order]]]) for order, keep in ranked]
     return pd.DataFrame(cells, names).rename_axis(columns=["reward", "preference"])

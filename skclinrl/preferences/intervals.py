@@ -8,17 +8,18 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from skclinrl._parameters import check_choice, check_number
-from skclinrl._runtime import as_generator
+from skclinrl._runtime import as_generator, progress
 from skclinrl._typing import Array, Seed
+from skclinrl.preferences.adaptive import KinkTerm, upper_quantiles
 from skclinrl.preferences.exact import ExactSolution
-from skclinrl.preferences.kinks import KinkTerm, resample_size
 from skclinrl.preferences.query import Query, exact_solution, read_query, weights_at
-from skclinrl.preferences.resampling import Fitted, resample, sandwich
+from skclinrl.preferences.resampling import Fitted, pass_on, resample, sandwich
+from skclinrl.preferences.ties import resample_size
 from skclinrl.trajectories.actions import match_labels
 from skclinrl.trajectories.columns import show
 
 METHODS = ("auto", "normal", "bootstrap", "adaptive", "m_out_of_n")
-_TILE_ENTRIES = 2**22
+_CONTRASTS_PER_TILE = 32
 
 
 def fitted_chain(solution: ExactSolution, step: int, weights: Array) -> list[Fitted]:
@@ -35,6 +36,7 @@ def fitted_chain(solution: ExactSolution, step: int, weights: Array) -> list[Fit
             outcomes @ weights,
             coef @ weights,
             np.searchsorted(everyone, stage.patients),
+            len(everyone),
         )
         for stage, fit, (coef, outcomes) in links
         if len(stage.taken)
@@ -88,73 +90,71 @@ class IntervalMaker:
 
     def choose(self, chain: list[Fitted]) -> str:
         """The method for the first stage of ``chain``."""
-        n_later = len(chain) - 1
         if self.method == "auto":
-            two_actions = n_later == 1 and len(chain[1].stage.offered) <= 2
-            return "normal" if not n_later else "adaptive" if two_actions else "m_out_of_n"
-        if (self.method == "normal" and n_later) or (self.method == "adaptive" and n_later > 1):
-            raise ValueError(
-                f"method={self.method!r} does not hold with {n_later} later stage(s). Use 'auto' "
-                "or 'm_out_of_n'."
-            )
+            return "adaptive" if len(chain) > 1 else "normal"
+        if self.method == "normal" and len(chain) > 1:
+            raise ValueError("method='normal' holds only at the last stage. Use method='auto'.")
         return self.method
 
-    def bounds(
+    def lower_bounds(
         self, solution: ExactSolution, step: int, weights: Array, contrasts: Array
     ) -> tuple[Array, str]:
-        """The estimate and both bounds, (m, 3), for m contrasts of a stage's coefficients."""
+        """A lower bound for each contrast of a stage's coefficients, and the method used.
+
+        An upper bound is minus the lower bound of the opposite contrast.
+        """
         chain = fitted_chain(solution, step, weights)
-        result = np.tile([0, -np.inf, np.inf], (len(contrasts), 1))
         if not chain:
-            return result, "none"
+            return np.full(len(contrasts), -np.inf), "none"
         method = self.choose(chain)
         contrasts, inverse = np.unique(contrasts, axis=0, return_inverse=True)
-        result = result[: len(contrasts)]
-        known = supported(chain[0], contrasts)
+        known, margins = supported(chain[0], contrasts), np.full(len(contrasts), np.inf)
+        tested = contrasts[known]
         if known.any() and method == "normal":
-            tested = contrasts[known]
-            variance = np.maximum(np.einsum("mp,mp->m", tested @ sandwich(chain[0]), tested), 0)
-            half = np.sqrt(variance) * stdtrit(_degrees_of_freedom(chain[0], tested), 1 - self.tail)
-            result[known, 1:] = np.outer(half, [-1, 1])
+            variances = np.einsum("mp,mp->m", tested @ sandwich(chain, solution.gamma)[0], tested)
+            factors = stdtrit(_degrees_of_freedom(chain[0], tested), 1 - self.tail)
+            margins[known] = factors * np.sqrt(np.maximum(variances, 0))
         elif known.any():
-            result[known, 1:] = self._resampled(chain, solution.gamma, contrasts[known], method)
-        result += (contrasts @ chain[0].coef.ravel())[:, None]
-        return result[inverse.ravel()], method
+            margins[known] = self._error_quantiles(chain, solution.gamma, tested, method)
+        return (contrasts @ chain[0].coef.ravel() - margins)[inverse.ravel()], method
 
-    def _resampled(self, chain: list[Fitted], gamma: float, contrasts: Array, method: str) -> Array:
-        """The bounds' distances from the estimates, (m, 2)."""
+    def _error_quantiles(
+        self, chain: list[Fitted], gamma: float, contrasts: Array, method: str
+    ) -> Array:
+        """How far each contrast's estimate may lie above the truth, by resampling."""
         if self.n_bootstrap * self.tail < 1 - 1e-9:
             raise ValueError(
                 f"confidence_level={self.confidence_level} needs n_bootstrap of at least "
                 f"{np.ceil(1 / self.tail - 1e-9):.0f}; got {self.n_bootstrap}."
             )
-        first, n_patients = chain[0], int(chain[0].patients.max()) + 1
+        covariances = [] if method == "bootstrap" else sandwich(chain, gamma)
         draws = resample(
             chain,
             gamma,
-            size=resample_size(chain) if method == "m_out_of_n" else n_patients,
+            size=resample_size(chain, covariances)
+            if method == "m_out_of_n"
+            else chain[0].n_patients,
             n_bootstrap=self.n_bootstrap,
             rng=self.rng,
             n_jobs=self.n_jobs,
             verbose=self.verbose,
         )
-        moves = (draws[0] - first.coef[..., None]).reshape(-1, self.n_bootstrap)
-        adaptive = method == "adaptive" and len(chain) > 1
-        if adaptive:
-            kinks = KinkTerm.of(chain[1], draws[1], n_patients)
-            parents = np.argsort(first.stage.successors)[-len(kinks.state_of_row) :]
-            influence, starts = gamma * first.fit.influence()[parents].T, kinks.starts(self.rng)
+        moves = (draws[0] - chain[0].coef[..., None]).reshape(-1, self.n_bootstrap)
+        later = range(1, len(chain)) if method == "adaptive" else ()
+        terms = [
+            KinkTerm.of(chain[step], covariances[step], draws[step], self.rng) for step in later
+        ]
         quantiles = []
-        tile = max(1, _TILE_ENTRIES // max(self.n_bootstrap, adaptive * len(first.patients)))
-        for start in range(0, len(contrasts), tile):
-            # The lower tail of a contrast is the upper tail of its opposite.
-            both = np.vstack([contrasts[start : start + tile], -contrasts[start : start + tile]])
-            if adaptive:
-                upper = kinks.upper_quantiles(both @ moves, both @ influence, self.tail, starts)
-            else:
-                upper = np.quantile(both @ moves, 1 - self.tail, axis=1)
-            quantiles.append(upper.reshape(2, -1).T)
-        return np.vstack(quantiles) * [-1, 1]
+        for start in progress(
+            range(0, len(contrasts), _CONTRASTS_PER_TILE), "Bounds", self.verbose
+        ):
+            passed = contrasts[start : start + _CONTRASTS_PER_TILE]
+            errors, weights = passed @ moves, []
+            for step in later:
+                on_rows, passed = pass_on(chain[step - 1], chain[step], gamma, passed)
+                weights.append(on_rows)
+            quantiles.append(upper_quantiles(errors, terms, weights, self.tail))
+        return np.concatenate(quantiles)
 
 
 def _positions(query: Query, name: str, labels: Any, q: Array) -> Array:
@@ -203,8 +203,9 @@ def compare_actions(
     method : {"auto", "normal", "bootstrap", "adaptive", "m_out_of_n"}, default="auto"
         "normal" (a t interval with robust errors) and "bootstrap" hold at the last stage. Before
         it, near ties at a later stage make the plain bootstrap too narrow. "adaptive" allows for
-        them at the last stage but one, and "m_out_of_n" at any stage. "auto" is normal at the last
-        stage, adaptive if one choice between two actions follows, and m-out-of-n otherwise.
+        them by a search for the worst case, for each distinct row. "m_out_of_n" is much quicker for
+        many rows, but falls short of its level when ties follow only some of the actions. "auto" is
+        normal at the last stage and adaptive before it.
     confidence_level : float, default=0.95
     n_bootstrap : int, default=1000
         Resamples of whole patients. They use the learner's ``n_jobs`` and ``verbose``.
@@ -225,7 +226,7 @@ def compare_actions(
     >>> model = MultiRewardQLearner().fit(X, y)
     >>> found = compare_actions(model, X.iloc[:1], "E", "A", preference=1, random_state=0)
     >>> found["method"].item(), found["lower_bound"].item() > 0
-    ('m_out_of_n', True)
+    ('adaptive', True)
     """
     query = read_query(model, X, stage)
     learner, rng = query.learner, as_generator(random_state)
@@ -246,9 +247,14 @@ def compare_actions(
             )
             for side in (ours, theirs)
         )
-        found[part.rows], methods[part.rows] = maker.bounds(
-            solution, part.step, weights, one - other
+        gaps = np.vstack([one - other, other - one])
+        bounds, methods[part.rows] = maker.lower_bounds(solution, part.step, weights, gaps)
+        found[part.rows, 0] = (
+            (one - other)
+            @ solution.induct(weights, part.step)[0][0].reshape(-1, len(weights))
+            @ weights
         )
+        found[part.rows, 1:] = bounds.reshape(2, -1).T * [1, -1]
     columns = {"action": learner.classes_[ours], "versus": learner.classes_[theirs]}
     columns |= dict(zip(["difference", "lower_bound", "upper_bound"], found.T, strict=True))
     return pd.DataFrame(columns | {"method": methods}, query.index)

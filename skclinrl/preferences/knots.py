@@ -83,8 +83,7 @@ def _sweep(
     points = points[order]
     distinct = np.append(points[1:] > points[:-1], True)
 
-    parents = np.argsort(stage.successors)[-len(following.allowed) :]
-    influence, blocks = fit.block_influence(), fit.block_of_row
+    parents, influence, blocks = stage.parents, fit.block_influence(), fit.block_of_row
     n_runs = max(1, _CHUNK_ENTRIES // max(transfer.size, _RUN * sum(transfer.shape)))
     for start in range(0, len(points), n_runs * _RUN):
         chunk = slice(start, start + n_runs * _RUN)

@@ -24,6 +24,7 @@ class Fitted(NamedTuple):
     outcome: Array  # (n,) with the next stage's value
     coef: Array  # (n_blocks, width)
     patients: Array  # (n,) codes from 0, among the patients who reach the first stage of interest
+    n_patients: int
 
 
 def resample(
@@ -51,7 +52,7 @@ def resample(
 def _resample_tile(
     chain: list[Fitted], gamma: float, size: int, n_draws: int, seed: int
 ) -> list[Array]:
-    n_patients = chain[0].patients.max() + 1
+    n_patients = chain[0].n_patients
     drawn = np.random.default_rng(seed).integers(n_patients, size=(n_draws, size))
     drawn += n_patients * np.arange(n_draws)[:, None]
     counts = np.bincount(drawn.ravel(), minlength=n_draws * n_patients)
@@ -88,14 +89,30 @@ def _weighted_fit(basis: Array, weights: Array, outcomes: Array) -> Array:
     return np.linalg.solve(gram, ((weights * outcomes) @ basis)[..., None])[..., 0].T
 
 
-def sandwich(link: Fitted) -> Array:
-    """The coefficients' covariance (HC3), clustered by patient, with the outcomes as data."""
-    leverage = np.einsum("np,np->n", link.fit.basis, link.fit.basis)
-    left_out = link.fit.residuals(link.outcome) / np.maximum(1 - leverage, 1e-6)
-    scores = link.fit.influence() * left_out[:, None]
-    if np.bincount(link.patients).max() > 1:
-        order = np.argsort(link.patients)
-        scores = np.add.reduceat(
-            scores[order], np.unique(link.patients[order], return_index=True)[1]
-        )
-    return scores.T @ scores
+def pass_on(link: Fitted, following: Fitted, gamma: float, contrasts: Array) -> tuple[Array, Array]:
+    """How contrasts of a stage's coefficients, (m, n_coefficients), depend on the next stage.
+
+    Returns their weights on its rows' values, and the contrasts of its coefficients that those
+    amount to while each row keeps its best action.
+    """
+    states = following.stage.states
+    weights = gamma * contrasts @ link.fit.influence()[link.stage.parents].T
+    best = states.q(following.coef[..., None])[..., 0].argmax(axis=1)
+    return weights, weights @ states.joint(np.arange(len(best)), best)
+
+
+def sandwich(chain: list[Fitted], gamma: float) -> list[Array]:
+    """Each stage's robust (HC3) covariance, clustered by patient, with later choices held fixed."""
+    covariances: list[Array] = []
+    scores = np.zeros(0)
+    for step in range(len(chain) - 1, -1, -1):
+        link = chain[step]
+        leverage = np.einsum("np,np->n", link.fit.basis, link.fit.basis)
+        left_out = link.fit.residuals(link.outcome) / np.maximum(1 - leverage, 1e-6)
+        if covariances:
+            scores = scores @ pass_on(link, chain[step + 1], gamma, np.eye(link.coef.size))[1].T
+        else:
+            scores = np.zeros((link.n_patients, link.coef.size))
+        np.add.at(scores, link.patients, link.fit.influence() * left_out[:, None])
+        covariances.append(scores.T @ scores)
+    return covariances[::-1]

@@ -40,6 +40,11 @@ class Stage:
         """The features of each decision's state and action."""
         return self.states.features[np.arange(len(self.taken)), self.taken * self.states.shared]
 
+    @property
+    def parents(self) -> Array:
+        """For each row of the next stage, the decision that led to it."""
+        return np.argsort(self.successors)[np.sum(self.successors < 0) :]
+
     def continuation(self, values: Array) -> Array:
         """For each decision, its successor's row of ``values``, or zero if the patient left."""
         following = values[self.successors]
