@@ -91,4 +91,6 @@ def assess_balance(cohort: Cohort, log_ratios: Array) -> Balance:
     # Imbalance that is evident speaks of more that a regression on the features cannot see.
     unseen = max(evident_bias, excess * float(complete.std()))
     unbalanced = max(excess, evident_bias / (complete.std() or 1)) > _NOTABLE_DIFFERENCE
-    return Balance(table, unbalanced, max(float(bias), 0) + unseen, max(-float(bias), 0) + unseen)
+    return Balance(
+        table, bool(unbalanced), max(float(bias), 0) + unseen, max(-float(bias), 0) + unseen
+    )

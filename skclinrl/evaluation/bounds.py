@@ -1,6 +1,7 @@
 """Confidence bounds on a policy's value, or on its paired gain over another."""
 
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
@@ -20,8 +21,8 @@ from skclinrl.evaluation.weights import (
 
 #: The tail's weight is judged by how far the largest weight lies above the one of this rank.
 _TAIL_RANK = 4
-#: Mass that is known to be unseen may all lie in one episode, and this multiple of it is allowed.
-_UNSEEN_FACTOR = 3.0
+#: Weight that is evidently missing may all lie in one episode; the ceiling leaves this much room.
+_MISSING_FACTOR = 3.0
 
 
 def sampling_bounds(
@@ -68,13 +69,38 @@ def _betting_bound(signed: list[tuple[Weighting, int]], return_range: tuple[floa
     return floor + betting_lower_bound(totals, counts, cohort.settings.confidence_level)
 
 
-def _largest_plausible_weight(weighting: Weighting, weights: Array) -> float:
-    """A ceiling on unseen weights, from the tail that was seen and from the weight that is missing."""
-    patients = weighting.cohort.episodes.patients
-    top = np.sort(as_independent(weights, patients, 1.0))[-_TAIL_RANK:].clip(1)
-    missing = 1 - weights.mean() - 1.5 * float(standard_error(weights, patients))
-    unseen = _UNSEEN_FACTOR * max(len(weights) * missing, unseen_mass(weighting))
-    return max(top[-1] ** 2 / top[0], unseen, 2.0)
+def _largest_plausible_weight(weights: Array) -> float:
+    """A ceiling on unseen weights, from the tail that was seen and the weight that is missing."""
+    top = np.sort(weights)[-_TAIL_RANK:].clip(1)
+    missing = 1 - weights.mean() - 2 * weights.std(ddof=1) / np.sqrt(len(weights))
+    return max(top[-1] ** 2 / top[0], _MISSING_FACTOR * len(weights) * missing, 2.0)
+
+
+class _Arm(NamedTuple):
+    """One policy's part in a likelihood bound."""
+
+    terms: Array  # by episode
+    baseline: float  # the term of an episode with weight zero
+    weights: Array | None  # by patient, with mean 1; None if they are all exactly 1
+    extremes: tuple[float, ...]  # the weights that an unseen episode may have
+    unseen: float  # the share of the weight that is known to be out of the sample's reach
+    size: float
+
+
+def _arm(weighting: Weighting, method: str) -> _Arm:
+    cohort, patients = weighting.cohort, weighting.cohort.episodes.patients
+    terms, weights, baseline = weighting.unbiased_terms(method)
+    size = effective_sample_size(patient_sums(weights, patients))
+    if weighting.is_clinicians and not cohort.episodes.censored.any():
+        return _Arm(terms, baseline, None, (1.0,), 0.0, size)
+    unseen = min(unseen_mass(weighting) / len(weights), 0.999)
+    # Too much weight points at the propensities, unless chance explains it.
+    chance = 0 if cohort.estimated else 4 * float(standard_error(weights, patients))
+    if weights.mean() + unseen > 1 + chance:
+        scale = (1 - unseen) / weights.mean()
+        terms, weights = baseline + scale * (terms - baseline), scale * weights
+    weights = as_independent(weights + unseen, patients, 1.0)
+    return _Arm(terms, baseline, weights, (0.0, _largest_plausible_weight(weights)), unseen, size)
 
 
 def _likelihood_bounds(
@@ -82,37 +108,27 @@ def _likelihood_bounds(
 ) -> tuple[float, float]:
     cohort = signed[0][0].cohort
     patients = cohort.episodes.patients
-    outcomes = np.zeros(len(patients))
-    columns, extremes, baselines, sizes = [], [], [], []
-    for weighting, sign in signed:
-        terms, weights, unweighted = weighting.unbiased_terms(method)
-        if weighting.is_clinicians and not cohort.episodes.censored.any():
-            extremes.append([1.0])
-        else:
-            # Too much weight points at the propensities, unless chance explains it.
-            chance = 0 if cohort.estimated else 4 * float(standard_error(weights, patients))
-            if weights.mean() > 1 + chance:
-                terms = unweighted + (terms - unweighted) / weights.mean()
-                weights = weights / weights.mean()
-            columns.append(as_independent(weights, patients, 1.0))
-            extremes.append([0.0, _largest_plausible_weight(weighting, weights)])
-        outcomes += sign * terms
-        baselines.append(unweighted)
-        sizes.append(effective_sample_size(patient_sums(weights, patients)))
     if patients.max() == 0:
         return -np.inf, np.inf
+    arms = [_arm(weighting, method) for weighting, _ in signed]
+    signs = np.array([sign for _, sign in signed])
+    outcomes = as_independent(signs @ [arm.terms for arm in arms], patients)
+    columns = [arm.weights for arm in arms if arm.weights is not None]
+    weights = np.reshape(columns, (len(columns), len(outcomes))).T
+    baselines, unseen = np.array([(arm.baseline, arm.unseen) for arm in arms]).T
 
     # The unseen episodes: every pairing of extreme weights with an extreme return.
-    corners = np.array(list(product(*extremes, return_range)))
-    extreme, corner_returns = corners[:, :-1], corners[:, -1:]
-    signs = np.array([sign for _, sign in signed])
-    unseen = (baselines + extreme * (corner_returns - baselines)) @ signs
-    extreme = extreme[:, [len(options) > 1 for options in extremes]]
-    quantile = stdtrit(max(min(sizes) - 1, 1), cohort.settings.confidence_level)
-    outcomes = as_independent(outcomes, patients)
-    seen_weights = np.reshape(columns, (len(columns), len(outcomes))).T
-    lower, upper = (
-        likelihood_lower_bound(side * outcomes, seen_weights, side * unseen, extreme, quantile)
-        for side in (1, -1)
-    )
-    return lower, -upper
+    corners = np.array(list(product(*(arm.extremes for arm in arms), return_range)))
+    extreme_outcomes = (baselines + corners[:, :-1] * (corners[:, -1:] - baselines)) @ signs
+    extreme_weights = (corners[:, :-1] + unseen)[:, [arm.weights is not None for arm in arms]]
+    freedom = max(min(arm.size for arm in arms) - 1, 1)
+    quantile = stdtrit(freedom, cohort.settings.confidence_level)
+
+    def bound(side: int) -> float:
+        reachable = likelihood_lower_bound(
+            side * outcomes, weights, side * extreme_outcomes, extreme_weights, quantile
+        )
+        worst = (side * signs * (np.array(return_range)[:, None] - baselines)).min(axis=0)
+        return side * float(reachable + unseen @ worst)
+
+    return bound(1), bound(-1)

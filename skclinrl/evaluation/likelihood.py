@@ -25,7 +25,7 @@ def _maximise(objective: _Objective, points: Array, offsets: Array, n_seen: int)
     Rows past ``n_seen`` only constrain. They are held off by a barrier that shrinks to nothing.
     """
     dual = np.zeros(points.shape[1])
-    dual[0] = 1 - min(0, offsets.min())
+    dual[0] = 1 - 2 * min(0, offsets.min())
     for barrier in _BARRIERS:
 
         def assess(dual: Array, barrier: float = barrier) -> tuple[float, float, Array, Array]:
@@ -97,6 +97,8 @@ def likelihood_lower_bound(
 
     # This is the dual problem, so stopping short of its maximum could only widen the bound.
     centre = np.median(outcomes)
-    spread = np.abs(outcomes - centre).mean() or np.abs(unseen_outcomes - centre).max() or 1.0
+    spread = max(np.abs(outcomes - centre).mean(), 1e-9 * np.abs(unseen_outcomes - centre).max())
+    if spread == 0:
+        return float(centre)
     offsets = (np.append(outcomes, unseen_outcomes) - centre) / spread
     return float(centre + spread * _maximise(shrunken_geometric_mean, points, offsets, n_seen))

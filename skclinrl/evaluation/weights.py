@@ -64,7 +64,10 @@ def relative_weights(log_weights: Array) -> Array:
 
 def effective_sample_size(weights: Array) -> float:
     """Kish's count of equally weighted episodes that would be as precise."""
-    return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0
+    if not weights.any():
+        return 0.0
+    weights = weights / weights.max()
+    return float(weights.sum() ** 2 / (weights @ weights))
 
 
 def patient_sums(values: Array, patients: Array | None) -> Array:

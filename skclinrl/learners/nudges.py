@@ -7,7 +7,7 @@ import numpy as np
 
 from skclinrl._typing import Array
 from skclinrl.learners.fqi import ActionEvidence, action_evidence
-from skclinrl.trajectories.policies import final_step, own_decisions
+from skclinrl.trajectories.policies import action_probabilities, final_step, own_decisions
 
 #: The variance that each nudge should give an episode's log weight, gentlest first.
 _WEIGHT_VARIANCES = (0.04, 0.15, 0.5)
@@ -29,6 +29,7 @@ class Nudge:
     learner: Any
     strength: float
     floor: float
+    behavior_policy: Any  # the model behind the weights, if any; it keeps their ratios bounded
 
     @property
     def classes_(self) -> Array:
@@ -37,9 +38,14 @@ class Nudge:
     def predict_departure(self, X: Any) -> tuple[Array, Array]:
         evidence = action_evidence(self.learner, X)
         propensity = evidence.propensity
+        if self.behavior_policy is not None:
+            modelled = action_probabilities(self.behavior_policy, X, self.classes_)
+            propensity = np.minimum(propensity, modelled)
         moved = self.strength * propensity * _excess(evidence, self.floor)
         total = moved.sum(axis=1, keepdims=True)
-        return np.minimum(total[:, 0], 1), np.divide(moved, total, out=propensity, where=total > 0)
+        return np.minimum(total[:, 0], 1), np.divide(
+            moved, total, out=evidence.propensity, where=total > 0
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +64,9 @@ class Mixture:
         return self.mixing * share, own
 
 
-def gentler_versions(learner: Any, X: Any, n_episodes: int) -> list[Nudge | Mixture]:
+def gentler_versions(
+    learner: Any, X: Any, n_episodes: int, behavior_policy: Any
+) -> list[Nudge | Mixture]:
     """Policies ever further from the clinicians, up to ``learner``, which was fitted on ``X``."""
     if not hasattr(final_step(learner)[0], "action_evidence"):
         return [Mixture(learner, mixing) for mixing in (*_MIXINGS, 1.0)]
@@ -69,4 +77,7 @@ def gentler_versions(learner: Any, X: Any, n_episodes: int) -> list[Nudge | Mixt
     mean = np.einsum("ij,ij->i", propensity, excess)
     variance = (np.einsum("ij,ij,ij->", propensity, excess, excess) - mean @ mean) / n_episodes
     strengths = np.sqrt(np.array(_WEIGHT_VARIANCES) / (variance if variance > 0 else np.inf))
-    return [*(Nudge(learner, strength, floor) for strength in strengths), Mixture(learner, 1.0)]
+    return [
+        *(Nudge(learner, strength, floor, behavior_policy) for strength in strengths),
+        Mixture(learner, 1.0),
+    ]

@@ -146,10 +146,11 @@ class SafeImprovement(DeferringPolicy):
         estimator, level = self._choose(
             candidates,
             training,
+            model,
             Cohort(*validation, settings, behavior_policy=model),
             len(validation.y) / len(test.y),
         )
-        self.candidate_ = _versions(estimator, learning)[level]
+        self.candidate_ = _versions(estimator, learning, model)[level]
         self.classes_ = all_classes(self.candidate_, self.behavior_policy_)
 
         weighting = Weighting(Cohort(*test, settings, behavior_policy=model), self.candidate_)
@@ -161,12 +162,12 @@ class SafeImprovement(DeferringPolicy):
         return self
 
     def _choose(
-        self, candidates: Any, training: _Part, validation: Cohort, size_ratio: float
+        self, candidates: Any, training: _Part, model: Any, validation: Cohort, size_ratio: float
     ) -> tuple[Any, int]:
         """The estimator and its version with the most gain to spare, or else the best chance."""
         merits = {}
         for position, estimator in enumerate(progress(candidates, "Candidates", self.verbose)):
-            for level, version in enumerate(_versions(estimator, training)):
+            for level, version in enumerate(_versions(estimator, training, model)):
                 weighting = Weighting(validation, version)
                 if not weighting.has_weight:
                     continue
@@ -188,6 +189,8 @@ class SafeImprovement(DeferringPolicy):
         return action_probabilities(self.behavior_policy_, X, self.classes_)
 
 
-def _versions(estimator: Any, part: _Part) -> list[Nudge | Mixture]:
+def _versions(estimator: Any, part: _Part, model: Any) -> list[Nudge | Mixture]:
     episodes = read_episodes(part.y)
-    return gentler_versions(fit_policy(estimator, *part, episodes), part.X, episodes.n_episodes)
+    return gentler_versions(
+        fit_policy(estimator, *part, episodes), part.X, episodes.n_episodes, model
+    )
