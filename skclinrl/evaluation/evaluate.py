@@ -84,6 +84,9 @@ def evaluate_weighting(weighting: Weighting, method: str, *notes: str) -> Policy
             returns=cohort.returns,
             estimate=weighting.estimate(method).by_patient(episodes.patients),
             classes=None if episodes.dose_names else episodes.classes,
+            action_counts=np.bincount(
+                episodes.actions[episodes.decisions], minlength=len(episodes.classes)
+            ),
             departures=_departures(weighting),
         ),
     )

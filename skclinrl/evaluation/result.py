@@ -24,6 +24,7 @@ class EvaluationArrays:
     returns: Array  # (n_episodes,)
     estimate: Estimate  # by patient, ready for `bootstrap`
     classes: Array | None  # None for doses
+    action_counts: Array  # (n_classes,) how often each action was logged
     departures: Array | None  # (n_classes, n_classes) the policy's mass, by the logged action
 
 

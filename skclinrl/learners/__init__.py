@@ -1,7 +1,23 @@
 """Estimators that learn a policy from logged episodes."""
 
-from skclinrl.learners.fqi import *
-from skclinrl.learners.safe import SafeImprovement as SafeImprovement
-from skclinrl.learners.search import *
-from skclinrl.learners.sparse import SparseDepartures as SparseDepartures
-from skclinrl.learners.sparse import list_departures as list_departures
+from skclinrl.learners.fqi import (
+    ActionEvidence,
+    FittedQIteration,
+    action_evidence,
+    near_equivalent_actions,
+)
+from skclinrl.learners.safe import SafeImprovement
+from skclinrl.learners.search import AdvantageWeightedRegression, CMAESPolicySearch
+from skclinrl.learners.sparse import SparseDepartures, list_departures
+
+__all__ = [
+    "ActionEvidence",
+    "AdvantageWeightedRegression",
+    "CMAESPolicySearch",
+    "FittedQIteration",
+    "SafeImprovement",
+    "SparseDepartures",
+    "action_evidence",
+    "list_departures",
+    "near_equivalent_actions",
+]
