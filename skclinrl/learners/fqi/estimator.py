@@ -14,22 +14,119 @@ from skclinrl._typing import Array, Seed
 from skclinrl.evaluation.design import Design
 from skclinrl.evaluation.ridge import ActionRidge, StateRidge
 from skclinrl.learners.fqi import support
-from skclinrl.learners.fqi.backup import Maximiser
-from skclinrl.learners.fqi.iteration import Transitions, iterate
+from skclinrl.learners.fqi.backup import Maximiser, Transitions
+from skclinrl.learners.fqi.iteration import iterate
 from skclinrl.learners.fqi.policy import QPolicyMixin
 from skclinrl.learners.fqi.sgd import SCHEDULES, SGDSolver
-from skclinrl.learners.fqi.solvers import RegressorSolver, RidgeSolver, Solver
-from skclinrl.preprocessing.basis import fit_basis
+from skclinrl.learners.fqi.solvers import RegressorSolver, RidgeSolver, Solver, shared_ridge
+from skclinrl.preprocessing.basis import Basis, fit_basis
 from skclinrl.trajectories.features import read_features
 from skclinrl.trajectories.policies import fit_policy
 from skclinrl.trajectories.splitting import hold_out
 from skclinrl.trajectories.view import Episodes, read_episodes
 
-K = dict(shared=0.1, floor=0.05, broad=0.5, nc=256, wp=1)
+#: States recur if each is seen this often on average, and there are at most so many of them.
+_RECURRENCES, _MAX_RECURRING = 4, 4096
+#: Up to this horizon, one-step backups are the default.
+_SHORT_HORIZON = 20
+#: A penalty below this would not damp the rounding errors of single precision.
+_SLIGHT_PENALTY = 0.1
 
 
 class FittedQIteration(QPolicyMixin, BaseEstimator):
-    """Learn a policy by repeated regression on the Bellman equation."""
+    """Learn a policy by repeated regression on the Bellman equation.
+
+    The defaults are cautious: Q is a state term shared by all actions plus a shrunken advantage,
+    and the policy leaves the clinicians' likeliest action only as far as the logs support.
+    ``pessimism=0, min_support=0`` is plain FQI: from Q = 0, one ``Ridge(alpha=l2_penalty)`` per
+    action on one-step targets.
+
+    Parameters
+    ----------
+    gamma : float, default=1.0
+        The discount per step. Use less than 1 if episodes are censored rather than ended.
+    features : {"auto", "rbf", "linear"} or transformer, default="auto"
+        ``"rbf"`` is the standardised columns plus random Fourier features of them; ``"linear"``
+        is the columns as they are. A transformer must treat each row on its own. ``"auto"`` is
+        ``"rbf"``, except that a ``regressor`` gets the columns as they are.
+    n_components : int, optional
+        The number of Fourier features: by default 256, or 1,024 for many recurring states.
+    length_scale : float, default=1.0
+        Multiplies the length scales that ``"rbf"`` takes from the data.
+    regressor : scikit-learn regressor, optional
+        Cloned for each action and iteration, in place of ``solver``.
+    solver : {"ridge", "sgd"}, default="ridge"
+        Exact ridge regression, or a one-layer network that trains for an epoch per iteration.
+    l2_penalty : float, default=10.0
+        Ridge's ``alpha``. A shared state term gets a tenth of it. Advantages get more for trends
+        across all states and for multi-step targets.
+    pessimism : float, default=0.75
+        Each action's Q is lowered by this many standard errors of its advantage, counted from
+        those of the clinicians' likeliest action.
+    min_support : float, default=0.05
+        Rules out actions whose propensity is below this share of the likeliest feasible one's.
+    shared : bool, optional
+        Whether the ridge solver has a shared state term. By default it does, except in plain FQI.
+    trace_decay : float, optional
+        Peng's lambda: the share of a target that follows the logged episode instead of the
+        Bellman maximum. By default 0, but up to 0.95 over horizons beyond 20 steps, unless states
+        recur or FQI is plain. Above 0, Q values a mixture of the policy and the clinicians.
+    behavior_policy : classifier or policy, optional
+        The model of the clinicians, cloned and fitted on ``X``. By default a quick built-in one.
+    feasible : callable, optional
+        Takes ``X`` as this estimator gets it, and returns a DataFrame or dict of booleans by action
+        label; actions that it does not name are feasible. It binds the Bellman maximum too.
+    temperature : float, default=0.0
+        Above 0, ``predict_proba`` is a softmax of ``decision_function`` over allowed actions.
+    tilt : float, optional
+        If given, the policy is the clinicians' times ``exp(tilt * advantage)``, over feasible
+        actions. Neither this nor ``temperature`` needs a refit.
+    max_iter : int, optional
+        By default 1,000 for ``"ridge"``, otherwise 100.
+    tol : float, optional
+        Stop when the targets move by less than this share of the returns' spread: by default
+        1e-3, or 1e-7 for plain ridge. With 0, all ``max_iter`` iterations run.
+    learning_rate : float, default=0.5
+        For ``"sgd"``, relative to the features' mean squared norm.
+    learning_rate_schedule : {"invscaling", "exponential", "constant"}, default="invscaling"
+    batch_size : int, optional
+        For ``"sgd"``; by default 4 to 256, by the number of rows.
+    validation_fraction : float, default=0.1
+        The share of patients that ``"sgd"`` holds out. It stops when their TD error has not
+        fallen by the share ``tol`` in ten epochs.
+    verbose : bool, default=False
+    random_state : int, optional
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_actions,)
+    td_history_, validation_history_ : ndarray of shape (n_iter_,)
+        The mean squared TD error after each iteration, on training and on held-out rows. The
+        second is empty without the latter.
+    n_iter_ : int
+    converged_ : bool
+    value_range_ : tuple of float
+        The returns that the logged rewards allow. Values well outside it give a warning, and
+        divergence an error.
+    trace_decay_ : float
+    noise_ : ndarray of shape (n_actions,)
+        The standard deviation of each action's targets about Q.
+
+    See Also
+    --------
+    action_evidence, near_equivalent_actions
+
+    Examples
+    --------
+    >>> from skclinrl import make_trajectories
+    >>> rng = np.random.default_rng(0)
+    >>> table = pd.DataFrame({"fever": rng.normal(size=500), "drug": rng.choice([*"ab"], 500)})
+    >>> table["relief"] = np.where(table["drug"] == "a", table["fever"], 0)
+    >>> X, y = make_trajectories(table, action="drug", reward="relief")
+    >>> policy = FittedQIteration(random_state=0).fit(X, y)
+    >>> policy.predict(pd.DataFrame({"fever": [1.0, -1.0]})).tolist()
+    ['a', 'b']
+    """
 
     def __init__(
         self,
@@ -41,7 +138,7 @@ class FittedQIteration(QPolicyMixin, BaseEstimator):
         regressor: Any = None,
         solver: str = "ridge",
         l2_penalty: float = 10.0,
-        pessimism: float = 0.5,
+        pessimism: float = 0.75,
         min_support: float = 0.05,
         shared: bool | None = None,
         trace_decay: float | None = None,
@@ -134,73 +231,11 @@ class FittedQIteration(QPolicyMixin, BaseEstimator):
 
         X, values = episodes.take(X), episodes.take(values)
         states = self._states(X, values, values)
-        design = self._design(X, values, episodes, states.distinct(), rng)
+        distinct = states.distinct()
+        recurring = len(distinct[0]) <= min(_MAX_RECURRING, len(values) / _RECURRENCES)
+        self.basis_ = self._fit_basis(X, values, len(distinct[0]) if recurring else 0, rng)
+        self.trace_decay_ = self._choose_trace_decay(episodes, recurring)
         states = replace(states, inputs=self.basis_.inputs(X, values))
-        state_ridge = StateRidge(design, support.PENALTY)
-        self.support_ = support.SupportModel(design, states, state_ridge, rng)
-        maximiser = Maximiser(design, states, self.support_, self.min_support)
-
-        targets = transitions.returns if self._cautious else transitions.rewards
-        validation = None
-        solver: Solver
-        if self.regressor is not None:
-            basis = None if self._automatic_features else self.basis_
-            solver = RegressorSolver(self.regressor, design, states, basis, state_ridge, rng)
-        elif self.solver == "sgd":
-            validation = self._validation_decisions(episodes, rng)
-            solver = self._sgd(design, transitions, state_ridge, validation, rng)
-            targets = transitions.targets(maximiser(solver.tile_values, 0)[0])
-        else:
-            solver = RidgeSolver(self._ridge(design, state_ridge, maximiser))
-
-        self.trace_decay_ = self._trace_decay(episodes)
-        history = iterate(
-            solver,
-            maximiser,
-            transitions,
-            targets,
-            pessimism=self.pessimism,
-            trace_decay=self.trace_decay_,
-            leverage=maximiser.leverage,
-            cautious=self._cautious,
-            validation=validation,
-            max_iter=self.max_iter or solver.default_max_iter,
-            tol=self._tolerance(solver),
-            verbose=self.verbose,
-        )
-        self.q_function_ = solver.q_function()
-        self.td_history_ = np.array(history.td_errors)
-        self.validation_history_ = np.array(history.validation_errors)
-        self.n_iter_, self.converged_ = len(history.td_errors), history.converged
-        self.noise_ = history.noise
-        self.value_range_, self._scale = (transitions.low, transitions.high), transitions.scale
-        return self
-
-    @property
-    def _automatic_features(self) -> bool:
-        return isinstance(self.features, str) and self.features == "auto"
-
-    def _design(
-        self,
-        X: Any,
-        values: Array,
-        episodes: Episodes,
-        distinct: tuple[Array, Array],
-        rng: np.random.Generator,
-    ) -> Design:
-        n_components, n_states = self.n_components, len(distinct[0])
-        if n_components is None:
-            # States that recur can be told apart one by one, and more features then cost little.
-            recur = 128 < n_states <= min(4096, len(values) / 4)
-            n_components = 1024 if recur and len(self.classes_) <= 256 else K["nc"]
-        self.basis_ = fit_basis(
-            "rbf" if self._automatic_features else self.features,
-            X,
-            values,
-            n_components=n_components,
-            length_scale=self.length_scale,
-            random_state=rng,
-        )
         design = Design(
             self.basis_,
             X,
@@ -208,63 +243,94 @@ class FittedQIteration(QPolicyMixin, BaseEstimator):
             episodes.actions,
             len(self.classes_),
             distinct=distinct,
-            precise=self.l2_penalty < 1e-2,  # too little to damp single precision's rounding
+            precise=self.l2_penalty < _SLIGHT_PENALTY,
         )
-        self._precision = design.dtype
-        return design
+        state_ridge = StateRidge(design, support.PENALTY)
+        self.support_ = support.SupportModel(design, states, state_ridge, rng)
+        maximiser = Maximiser(design, states, self.support_, self.min_support)
 
-    def _ridge(self, design: Design, state_ridge: StateRidge, maximiser: Maximiser) -> ActionRidge:
-        if not (self._cautious if self.shared is None else self.shared):
-            return ActionRidge(design, self.l2_penalty)
-        penalty = K["shared"] * self.l2_penalty
-        gram = (
-            state_ridge.gram if penalty >= support.PENALTY or design.dtype is np.float64 else None
+        # The logged returns start a cautious fit at the clinicians' values, however long the stays.
+        targets = transitions.returns if self._cautious else transitions.rewards
+        validation = None
+        solver: Solver
+        if self.regressor is not None:
+            basis = None if self._automatic_features else self.basis_
+            solver = RegressorSolver(self.regressor, design, states, basis, state_ridge, rng)
+        elif self.solver == "sgd":
+            validation = self._hold_out(episodes, rng)
+            solver = SGDSolver(
+                design,
+                design.decisions if validation is None else design.decisions[~validation],
+                transitions,
+                l2_penalty=self.l2_penalty,
+                learning_rate=self.learning_rate,
+                schedule=self.learning_rate_schedule,
+                batch_size=self.batch_size,
+                rng=rng,
+            )
+            values, _ = maximiser(solver.tile_values, np.zeros(design.n_actions))
+            targets = transitions.targets(values)
+        elif self._cautious if self.shared is None else self.shared:
+            solver = RidgeSolver(
+                shared_ridge(
+                    design, self.l2_penalty, maximiser.overlap, self.trace_decay_, state_ridge.gram
+                )
+            )
+        else:
+            solver = RidgeSolver(ActionRidge(design, self.l2_penalty))
+
+        exact = isinstance(solver, RidgeSolver) and not self._cautious
+        history = iterate(
+            solver,
+            maximiser,
+            transitions,
+            targets,
+            pessimism=self.pessimism,
+            trace_decay=self.trace_decay_,
+            cautious=self._cautious,
+            validation=validation,
+            max_iter=self.max_iter or solver.default_max_iter,
+            tol=(1e-7 if exact else 1e-3) if self.tol is None else self.tol,
+            verbose=self.verbose,
         )
-        penalties = np.full(design.basis.n_outputs, float(self.l2_penalty))
-        penalties[: design.basis.n_broad] *= design.n_actions ** K["broad"]
-        weights = np.ones(len(design.actions))
-        weights[design.decisions] = np.maximum(1 - maximiser.propensity, K["floor"]) ** K["wp"]
-        return ActionRidge(
-            design, penalties, shared=StateRidge(design, penalty, gram), weights=weights
+        self.q_function_ = solver.q_function()
+        self.td_history_ = np.array(history.td_errors)
+        self.validation_history_ = np.array(history.validation_errors)
+        self.n_iter_, self.converged_ = len(history.td_errors), history.converged
+        self.noise_, self._precision = history.noise, design.dtype
+        self.value_range_, self._scale = (transitions.low, transitions.high), transitions.scale
+        return self
+
+    @property
+    def _automatic_features(self) -> bool:
+        return isinstance(self.features, str) and self.features == "auto"
+
+    def _fit_basis(
+        self, X: Any, values: Array, n_recurring: int, rng: np.random.Generator
+    ) -> Basis:
+        # States that recur can be told apart one by one, and many features then cost little.
+        check_number("length_scale", self.length_scale, 0, strict=True)
+        n_components = 1024 if n_recurring > 128 and len(self.classes_) <= 256 else 256
+        return fit_basis(
+            "rbf" if self._automatic_features else self.features,
+            X,
+            values,
+            n_components=n_components if self.n_components is None else self.n_components,
+            length_scale=self.length_scale * (0.3 if n_recurring else 1),
+            random_state=rng,
         )
 
-    def _validation_decisions(self, episodes: Episodes, rng: np.random.Generator) -> Array | None:
+    def _choose_trace_decay(self, episodes: Episodes, recurring: bool) -> float:
+        if self.trace_decay is not None:
+            return self.trace_decay
+        if recurring or not self._cautious:
+            return 0.0
+        # Where states must be generalised over, each backup adds an error that the maximum keeps.
+        ending = max(1 / episodes.lengths.mean(), 1 - self.gamma)
+        return float(np.clip(1 - (_SHORT_HORIZON * ending) ** 2, 0, 0.95))
+
+    def _hold_out(self, episodes: Episodes, rng: np.random.Generator) -> Array | None:
         if self.validation_fraction == 0:
             return None
         patients = episodes.patients[episodes.episode_of_row[episodes.decisions]]
         return hold_out(pd.factorize(patients)[0], float(self.validation_fraction), rng)
-
-    def _sgd(
-        self,
-        design: Design,
-        transitions: Transitions,
-        state_ridge: StateRidge,
-        validation: Array | None,
-        rng: np.random.Generator,
-    ) -> SGDSolver:
-        return SGDSolver(
-            design,
-            design.decisions if validation is None else design.decisions[~validation],
-            bias=min(transitions.returns.min(), 0) - transitions.scale,
-            scale=transitions.scale,
-            squared_norm=float(state_ridge.gram.trace()) / len(design.decisions),
-            l2_penalty=self.l2_penalty,
-            learning_rate=self.learning_rate,
-            schedule=self.learning_rate_schedule,
-            batch_size=self.batch_size,
-            rng=rng,
-        )
-
-    def _trace_decay(self, episodes: Episodes) -> float:
-        if self.trace_decay is not None:
-            return self.trace_decay
-        if not self._cautious:
-            return 0.0
-        # About ten backups then span the horizon, so errors have few steps to build up over.
-        ending = max(1 / episodes.lengths.mean(), 1 - self.gamma)
-        return float(np.clip(1 - 10 * ending, 0, 0.95))
-
-    def _tolerance(self, solver: Solver) -> float:
-        if self.tol is not None:
-            return self.tol
-        return 1e-7 if isinstance(solver, RidgeSolver) and not self._cautious else 1e-3

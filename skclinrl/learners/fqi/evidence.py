@@ -50,7 +50,7 @@ class Assessment:
     allowed: Array
     feasible: Array | None
     penalty: Array
-    noise_of_state: Array  # (n_rows,) the standard error of the state's mean value
+    noise_of_state: Array  # the standard error of Q, had every similar decision taken the action
 
     def scores(self) -> Array:
         """The penalised Q; minus infinity where an action is ruled out."""
@@ -93,9 +93,8 @@ class Assessment:
     def not_shown_worse(self, n_errors: float) -> Array:
         """The allowed actions whose Q is within ``n_errors`` standard errors of the chosen one."""
         chosen = np.arange(len(self.q_values)), self.best(), None
-        error = self.noise_of_state[:, None] * np.sqrt(
-            1 / self.propensity + 1 / self.propensity[chosen]
-        )
+        variance = self.noise_of_state**2 / self.propensity
+        error = np.sqrt(variance + variance[chosen])
         return self.allowed & (self.q_values >= self.q_values[chosen] - n_errors * error)
 
 

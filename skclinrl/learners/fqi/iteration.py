@@ -8,57 +8,43 @@ from sklearn.exceptions import ConvergenceWarning
 
 from skclinrl._runtime import progress
 from skclinrl._typing import Array
-from skclinrl.learners.fqi.backup import Maximiser, accumulate_backwards, value_range
+from skclinrl.learners.fqi.backup import Maximiser, Transitions
 from skclinrl.learners.fqi.solvers import Solver
-from skclinrl.trajectories.view import Episodes
 
 #: Iterations over which to judge whether the targets still move, or validation error still falls.
 _PATIENCE = 10
-#: A logged action this many standard errors below the best one ends a multi-step return.
-_CUT_ERRORS = 3.0
-
-
-class Transitions:
-    """The logged rewards under a discount, with what they imply about any value."""
-
-    def __init__(self, episodes: Episodes, gamma: float):
-        self.decisions = episodes.decisions
-        self.rewards = episodes.single_reward("FittedQIteration")
-        self.discounts = gamma * (episodes.successors >= 0)
-        self.returns = accumulate_backwards(self.rewards, self.discounts)
-        rewards, last = self.rewards[self.decisions], episodes.successors[self.decisions] < 0
-        self.low, self.high = value_range(rewards, last, gamma, episodes.lengths.max())
-        #: The size of a difference in value that matters.
-        self.scale = float(max(self.returns.std(), rewards.std())) or abs(rewards[0]) or 1.0
-        if self.scale < 1e-6 * np.abs(rewards).max():  # constant but for rounding
-            self.scale = float(np.abs(rewards).max())
-
-    def targets(self, values: Array, traces: Array | None = None) -> Array:
-        """Reward plus the successor's value; ``traces`` is the share of its own target instead."""
-        if traces is None:
-            return self.rewards + self.discounts * np.roll(values, -1)
-        carry = self.discounts * np.roll(traces, -1)
-        terms = self.rewards + (self.discounts - carry) * np.roll(values, -1)
-        return accumulate_backwards(terms, carry)
-
-    def excess(self, values: Array) -> Array:
-        """How far each value lies outside the possible range, as a share of its width."""
-        outside = np.maximum(values - self.high, self.low - values)
-        return outside / max(self.high - self.low, self.scale)
+#: An action's noise is pooled with all the others' as if they were this many rows of its own.
+_POOLED_ROWS = 20
 
 
 @dataclass
 class History:
     """What happened during the iterations."""
 
+    noise: Array  # (n_actions,) the standard deviation of a target about its mean
     td_errors: list[float] = field(default_factory=list)
     validation_errors: list[float] = field(default_factory=list)
-    noise: float = 0.0  # the standard deviation of a target about its mean
     converged: bool = False
 
 
 def _rms(values: Array) -> float:
     return float(np.sqrt(np.einsum("i,i", values, values) / len(values)))
+
+
+class _NoiseMeter:
+    """Measures each action's noise where it was a real choice, which is where it matters."""
+
+    def __init__(self, maximiser: Maximiser):
+        design = maximiser.design
+        self.actions, self.weights = design.actions[design.decisions], maximiser.overlap
+        self.totals = np.bincount(self.actions, self.weights, design.n_actions)
+        self.freedom = max(1 - maximiser.mean_leverage, 0.1)
+
+    def __call__(self, residuals: Array) -> Array:
+        squares = np.bincount(self.actions, self.weights * residuals**2, len(self.totals))
+        pooled = squares.sum() / self.totals.sum()
+        variance = (squares + _POOLED_ROWS * pooled) / (self.totals + _POOLED_ROWS)
+        return np.sqrt(variance / self.freedom)
 
 
 def iterate(
@@ -69,7 +55,6 @@ def iterate(
     *,
     pessimism: float,
     trace_decay: float,
-    leverage: Array,
     cautious: bool,
     validation: Array | None,
     max_iter: int,
@@ -78,12 +63,12 @@ def iterate(
 ) -> History:
     """Alternate regression and backup from the first ``targets``, and warn if that goes wrong.
 
-    ``leverage`` and ``validation``, a mask, have an entry per decision. If ``cautious``,
+    ``validation`` marks the decisions that the solver holds out. If ``cautious``,
     successor values are held within the possible range.
     """
-    history, decisions = History(), transitions.decisions
+    history, decisions = History(np.zeros(maximiser.design.n_actions)), transitions.decisions
     training = slice(None) if validation is None else ~validation
-    freedom = np.sqrt(max(1 - leverage.mean(), 0.1))
+    measure_noise = _NoiseMeter(maximiser)
     checkpoint = targets
     for iteration in progress(range(1, max_iter + 1), "Fitted Q iteration", verbose):
         with np.errstate(over="ignore", invalid="ignore"):  # divergence is reported below
@@ -95,18 +80,13 @@ def iterate(
                 "what the rewards allow. Raise l2_penalty, lower gamma or learning_rate, or keep "
                 "the default pessimism and min_support."
             )
-        residuals = solver.residuals(targets, targets[decisions] - logged)
-        history.noise = _rms(residuals) / freedom
+        history.noise = measure_noise(solver.residuals(targets, targets[decisions] - logged))
         bounded = np.clip(values, transitions.low, transitions.high) if cautious else values
         previous, targets = targets, transitions.targets(bounded)
         errors = targets[decisions] - logged
         history.td_errors.append(_rms(errors[training]) ** 2)
         if trace_decay:
-            shortfall = np.maximum(values[decisions] - logged, 0) ** 2
-            margin = (_CUT_ERRORS * max(history.noise, 1e-6 * transitions.scale)) ** 2 * leverage
-            traces = np.zeros(len(values))
-            traces[decisions] = trace_decay * margin / (margin + shortfall)
-            targets = transitions.targets(bounded, traces)
+            targets = transitions.targets(bounded, trace_decay)
 
         if validation is not None:
             history.validation_errors.append(_rms(errors[validation]) ** 2)

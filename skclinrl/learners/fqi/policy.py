@@ -11,7 +11,7 @@ from skclinrl._parameters import check_number
 from skclinrl._runtime import map_tiles
 from skclinrl._typing import Array
 from skclinrl.learners.fqi.evidence import ActionEvidence, Assessment
-from skclinrl.learners.fqi.iteration import Transitions
+from skclinrl.learners.fqi.backup import Transitions
 from skclinrl.learners.fqi.solvers import LinearQ, RegressorQ
 from skclinrl.learners.fqi.states import States
 from skclinrl.learners.fqi.support import SupportModel, advantage_spread, restrict
@@ -39,7 +39,7 @@ class QPolicyMixin:
     q_function_: LinearQ | RegressorQ
     support_: SupportModel
     behavior_policy_: Any
-    noise_: float
+    noise_: Array
     value_range_: tuple[float, float]
     _precision: type
     _scale: float
@@ -73,7 +73,7 @@ class QPolicyMixin:
             allowed=allowed,
             feasible=states.feasible,
             penalty=self.pessimism * self.noise_ * doubt,
-            noise_of_state=self.noise_ * np.sqrt(leverage),
+            noise_of_state=self.noise_ * np.sqrt(leverage)[:, None],
         )
 
     def _answer(self, X: Any, question: Callable[[Assessment], Array]) -> Array:

@@ -6,6 +6,7 @@ import numpy as np
 
 from skclinrl._typing import Array
 from skclinrl.evaluation.design import Design
+from skclinrl.learners.fqi.backup import Transitions
 from skclinrl.learners.fqi.solvers import LinearSolver
 
 #: The share of the learning rate to use at each epoch, counted from 0.
@@ -20,7 +21,7 @@ _CHUNK_ROWS = 8192
 class SGDSolver(LinearSolver):
     """One output per action; each call of ``fit`` is one epoch on fixed targets.
 
-    Biases start at ``bias``, below every return, because the Bellman maximum never corrects an
+    Biases start negative and below every logged return, because the Bellman maximum never corrects an
     action that it overrates and that is rarely taken.
     """
 
@@ -30,10 +31,8 @@ class SGDSolver(LinearSolver):
         self,
         design: Design,
         training: Array,
+        transitions: Transitions,
         *,
-        bias: float,
-        scale: float,
-        squared_norm: float,
         l2_penalty: float,
         learning_rate: float,
         schedule: str,
@@ -42,14 +41,16 @@ class SGDSolver(LinearSolver):
     ):
         self.design, self.training, self.rng = design, training, rng
         self.batch_size = batch_size or int(np.clip(len(training) // 200, 4, 256))
+        squared_norm = sum(design.map(lambda _, f: float(np.vdot(f, f)))) / design.n_states
         # Dividing by the features' mean squared norm makes the rate independent of their units.
         self.rate, self.schedule = learning_rate / squared_norm, SCHEDULES[schedule]
         self.decay = l2_penalty / len(training)
         self.epoch = 0
         # Variance scaling: the weights move a first output by about a tenth of the returns' scale.
         shape = (design.n_actions, design.basis.n_outputs)
-        self.coef = rng.normal(0, 0.1 * scale / np.sqrt(squared_norm), shape).astype(design.dtype)
-        self.coef[:, 0] = bias
+        spread = 0.1 * transitions.scale / np.sqrt(squared_norm)
+        self.coef = rng.normal(0, spread, shape).astype(design.dtype)
+        self.coef[:, 0] = min(transitions.returns.min(), 0) - transitions.scale
 
     def fit(self, targets: Array) -> None:
         rate = self.rate * self.schedule(self.epoch)

@@ -16,6 +16,8 @@ from skclinrl.preprocessing.basis import Basis
 
 #: A regressor may refuse an action with fewer rows than this, which then predicts its mean.
 _FEW_ROWS = 20
+#: The shared state term's penalty, as a share of ``l2_penalty``.
+_STATE_SHARE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +90,23 @@ class RidgeSolver(LinearSolver):
 
     def fit(self, targets: Array) -> None:
         self.coef = self.ridge.solve(targets).T
+
+
+def shared_ridge(
+    design: Design, l2_penalty: float, overlap: Array, trace_decay: float, gram: Array
+) -> ActionRidge:
+    """A lightly penalised value of the state, plus each action's heavily penalised advantage."""
+    penalties = np.full(design.basis.n_outputs, float(l2_penalty))
+    # A trend reaches every state, so a false one does most harm; with many actions, some are false.
+    penalties[: design.basis.n_broad] *= np.sqrt(design.n_actions)
+    # A target that sums k steps has k times the noise, which local features would follow.
+    penalties[design.basis.n_broad :] /= max(1 - trace_decay, 0.01)
+    # Where an action was a foregone conclusion, its rows hold no comparison with the others: they
+    # would only pass the state term's errors off as an advantage.
+    weights = np.ones(len(design.actions))
+    weights[design.decisions] = overlap
+    shared = StateRidge(design, _STATE_SHARE * l2_penalty, gram)
+    return ActionRidge(design, penalties, shared=shared, weights=weights)
 
 
 class RegressorSolver(Solver):
