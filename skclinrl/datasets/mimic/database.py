@@ -107,9 +107,7 @@ class Database:
     ) -> pd.DataFrame:
         """The table's rows, or those of some ``items``. Empty rows are skipped."""
         wanted = f"{next(iter(columns))} IS NOT NULL" if items is None else item_filter(items)
-        rows = self.execute(f"SELECT * FROM {{source}} WHERE {wanted}", table, columns, optional)
-        # Older versions of DuckDB give an empty result another unit of time.
-        return rows.astype({name: "M8[us]" for name in columns if columns[name] == "TIMESTAMP"})
+        return self.execute(f"SELECT * FROM {{source}} WHERE {wanted}", table, columns, optional)
 
 
 def item_filter(items: Iterable[int]) -> str:

@@ -89,7 +89,7 @@ def load_mimic_ventilation(
         carevue = signs.loc[signs["sign"] == Sign.CAREVUE_MODE, "stay"].isin(stays.index).any()
         carevue = carevue or database.find("inputevents_cv") is not None
         sedation = read_sedation(database, report, carevue=carevue)
-        given = pd.concat([sedation, courses.assign(treatment="ventilated")[list(sedation)]])
+        given = pd.concat([sedation, courses.assign(treatment="ventilated")])
         given["treatment"] = pd.Categorical(given["treatment"], [*SEDATIVES, "ventilated"])
         parts = [
             make_trajectories_from_events(

@@ -12,8 +12,8 @@ _DOSE = {"amount": "DOUBLE", "rate": "DOUBLE"}
 
 #: CareVue charts a running drip about hourly; after a longer silence than this it has stopped.
 _LONGEST_SILENCE = pd.Timedelta(hours=4)
-_CHARTING_PERIOD = pd.Timedelta(hours=1)
-_PUSH = pd.Timedelta(minutes=1)  # as MetaVision records one
+_CHARTING_PERIOD = pd.Timedelta(hours=1).as_unit("us")  # the unit of the times
+_PUSH = pd.Timedelta(minutes=1).as_unit("us")  # as MetaVision records one
 
 
 def read_sedation(database: Database, report: Report, *, carevue: bool) -> pd.DataFrame:
