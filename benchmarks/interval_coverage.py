@@ -13,8 +13,7 @@ import pandas as pd
 from scipy.special import expit
 from tqdm.auto import tqdm
 
-from skclinrl import MultiRewardQLearner
-from skclinrl.trajectories.wide import make_trajectories_from_wide
+from skclinrl import MultiRewardQLearner, make_trajectories_from_wide
 
 #: g3, g5, g6, g7 (the other effects are zero), then d1 and d2.
 TWO_ACTION_MODELS = [

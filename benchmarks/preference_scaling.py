@@ -12,7 +12,7 @@ from multiprocessing import get_context
 from timeit import repeat
 
 from skclinrl import MultiRewardQLearner
-from skclinrl.datasets.catie import make_catie_like
+from skclinrl.datasets import make_catie_like
 
 
 def measure(n_patients: int) -> tuple[int, float, float, float]:

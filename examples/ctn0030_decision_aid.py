@@ -19,9 +19,9 @@ from skclinrl import (
     MultiRewardQLearner,
     compare_actions,
     decision_aid,
+    make_trajectories_from_wide,
     preference_ranges,
 )
-from skclinrl.trajectories.wide import make_trajectories_from_wide
 
 
 def load_trial(folder: Path) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from benchmarks.speed.case import Case
 from skclinrl import MultiRewardQLearner
-from skclinrl.datasets.catie import make_catie_like
+from skclinrl.datasets import make_catie_like
 
 PREFERENCES = np.linspace(0, 1, 1001)
 

@@ -35,7 +35,7 @@ def _cut(values: Array, n_groups: int) -> tuple[Array, list[str]]:
     return codes, [names[group] for group in filled]
 
 
-def _read_groups(X: Any, groups: Any, rows: Array, n_groups: int) -> tuple[Array, pd.Index]:
+def read_groups(X: Any, groups: Any, rows: Array, n_groups: int) -> tuple[Array, pd.Index]:
     """A code for each of ``rows``, and the groups' names."""
     if groups is None:
         return np.zeros(len(rows), dtype=np.intp), pd.Index(["all patients"], name="group")
@@ -140,7 +140,7 @@ def decision_aid(
     Examples
     --------
     >>> from skclinrl import MultiRewardQLearner
-    >>> from skclinrl.datasets.catie import make_catie_like
+    >>> from skclinrl.datasets import make_catie_like
     >>> X, y = make_catie_like(random_state=0)
     >>> aid = decision_aid(MultiRewardQLearner().fit(X, y), X, "symptoms", random_state=0)
     >>> aid.shape, aid["symptom_relief", "strong"].iloc[-1]
@@ -158,7 +158,7 @@ def decision_aid(
     query = read_query(model, X, stage if steps is None else None)
     part = next(part for part in query.parts if stage is None or part.step == stage)
     learner, solution = query.learner, query.learner._solution
-    codes, names = _read_groups(X, groups, rows, n_groups)
+    codes, names = read_groups(X, groups, rows, n_groups)
     members = [part.states.take(codes == code) for code in range(len(names))]
     for name, states in zip(names, members, strict=True):
         if not states.allowed.all(axis=0).any():

@@ -35,7 +35,7 @@ class States:
 
     def mean(self) -> "States":
         """The average row, which is allowed what every row is."""
-        return States(self.features.mean(axis=0)[None], self.allowed.all(axis=0)[None])
+        return States(self.features.mean(axis=0)[None], np.atleast_2d(self.allowed.all(axis=0)))
 
     def product(self, coef: Array) -> Array:
         """(n_rows, n_actions, m) from m sets of coefficients, (n_blocks, n_coefficients, m)."""
@@ -64,6 +64,14 @@ def place_in_blocks(vectors: Array, blocks: Array, n_blocks: int) -> Array:
     return placed.reshape(n_rows, n_blocks * width)
 
 
+def _check_rows(features: Array, names: Sequence[Any], X: Any, rows: Array) -> None:
+    """Refuse gaps in the features of ``rows``, naming their place in the whole of ``X``."""
+    if not np.isfinite(features).all():
+        whole = np.zeros((rows.max() + 1, features.shape[1]))
+        whole[rows] = features
+        check_finite(whole, names, X)
+
+
 @dataclass(frozen=True, eq=False)
 class ColumnDesign:
     """An intercept and columns of ``X``, of which the tailoring ones differ by action."""
@@ -78,8 +86,7 @@ class ColumnDesign:
         """The features of ``rows``, from the encoded ``values`` of ``X``."""
         state = np.ones((len(rows), 1 + len(self.columns)))
         state[:, 1:] = values.take(rows, axis=0)[:, self.columns]
-        if np.isnan(state).any():
-            check_finite(state[:, 1:], self.column_names, take_rows(X, rows))
+        _check_rows(state[:, 1:], self.column_names, X, rows)
         if self.tailoring.all():
             return state[:, None]
         contrasts = self._coding()[:, :, None] * state[:, None, None, self._tailored()]
@@ -117,18 +124,19 @@ class FunctionDesign:
 
     def build(self, X: Any, values: Array, rows: Array) -> Array:
         """The features of ``rows`` of ``X``."""
-        X = take_rows(X, rows)
+        chosen = take_rows(X, rows)
         blocks: list[Array] = []
         for label in self.labels.tolist():
-            answer = self.function(X, label, self.stage)
+            answer = self.function(chosen, label, self.stage)
             block = np.asarray(answer, dtype=float)
-            if block.ndim != 2 or len(block) != len(X) or block.shape != (*blocks, block)[0].shape:
+            width = (blocks[0] if blocks else block).shape[-1:]
+            if block.shape != (len(rows), *width) or block.ndim != 2:
                 raise ValueError(
                     f"state_action_features returned shape {block.shape} for action {show(label)} "
-                    f"at stage {self.stage}. It needs a row for each of the {len(X)} rows, and "
+                    f"at stage {self.stage}. It needs a row for each of the {len(rows)} rows, and "
                     "the same columns for every action of a stage."
                 )
-            check_finite(block, column_names(answer, block.shape[1]), X)
+            _check_rows(block, column_names(answer, block.shape[1]), X, rows)
             blocks.append(block)
         return np.stack(blocks, axis=1)
 

@@ -7,6 +7,10 @@ import numpy as np
 from skclinrl._typing import Array
 
 
+def _changes(values: Array) -> Array:
+    return np.concatenate([[True], values[1:] != values[:-1]])
+
+
 class Ranges(NamedTuple):
     """Where each row's best action begins. A range ends where the row's next one begins."""
 
@@ -17,11 +21,13 @@ class Ranges(NamedTuple):
     @property
     def opens_row(self) -> Array:
         """Whether each range is its row's first. Needs sorted ranges, as :func:`tidy` gives."""
-        return np.diff(self.rows, prepend=-1) != 0
+        return _changes(self.rows)
 
     @property
     def high(self) -> Array:
-        return np.where(np.roll(self.opens_row, -1), 1.0, np.roll(self.low, -1))
+        high = np.ones(len(self.low))
+        np.copyto(high[:-1], self.low[1:], where=self.rows[1:] == self.rows[:-1])
+        return high
 
     def take(self, keep: Array) -> "Ranges":
         return Ranges(self.rows[keep], self.low[keep], self.actions[keep])
@@ -29,6 +35,8 @@ class Ranges(NamedTuple):
 
 def join(pieces: list[Ranges]) -> Ranges:
     """The pieces one after another."""
+    if len(pieces) == 1:
+        return pieces[0]
     return Ranges(*map(np.concatenate, zip(*pieces, strict=True)))
 
 
@@ -37,7 +45,7 @@ def tidy(pieces: list[Ranges]) -> Ranges:
     ranges = join(pieces)
     ranges = ranges.take(np.lexsort((ranges.low, ranges.rows)))
     ranges = ranges.take(ranges.high > ranges.low)
-    return ranges.take(ranges.opens_row | (np.diff(ranges.actions, prepend=-1) != 0))
+    return ranges.take(ranges.opens_row | _changes(ranges.actions))
 
 
 def upper_envelope(left: Array, right: Array, slack: Array) -> Ranges:
@@ -65,7 +73,7 @@ def upper_envelope(left: Array, right: Array, slack: Array) -> Ranges:
         keep = np.flatnonzero(crossing < 1)
         if not len(keep):
             return join(pieces)
-        rows, at, slack = rows[keep], np.maximum(crossing, at)[keep], slack[keep]
+        rows, at, slack = rows[keep], np.maximum(crossing, at)[keep], slack.take(keep, axis=0)
         left, right, running = (values.take(keep, axis=1) for values in (left, right, running))
 
 
@@ -75,7 +83,7 @@ def envelope_between(rows: Array, ends: Array, left: Array, right: Array, slack:
     ``slack`` is the width of a tie at preferences 0 and 1.
     """
     found = upper_envelope(left, right, slack[0] * (1 - ends) + slack[1] * ends)
-    start, stop = ends[found.rows].T
+    start, stop = ends.take(found.rows, axis=0).T
     low = start + found.low * (stop - start)
     return Ranges(rows[found.rows], low, found.actions).take(low < stop)
 

@@ -1,5 +1,6 @@
 """Least-squares Q-functions, exact at every preference."""
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +18,7 @@ from skclinrl.preferences.stages import Stage
 TIE = 1e-12
 
 
-def settle_ties(q: Array, slack: float) -> Array:
+def settle_ties(q: Array, slack: float | Array) -> Array:
     """Raise values within ``slack`` of their row's best to it, so rounding picks no winner."""
     best = q.max(axis=1, keepdims=True)
     return np.where(q >= best - slack, best, q)
@@ -33,6 +34,7 @@ class ExactSolution:
 
     def fit(self, *, tol: float, max_knots: int, verbose: bool | int) -> "ExactSolution":
         self.fits = [LeastSquares.of(stage) for stage in self.stages]
+        self._check_stability()
         self.traced: list[Curves] = []
         if len(self.slack) == 1:
             for coef, _ in self.induct(np.ones(1)):
@@ -48,6 +50,26 @@ class ExactSolution:
                 verbose=verbose,
             )
         return self
+
+    def _check_stability(self) -> None:
+        """An arm with hardly more patients than terms extrapolates, and the stages compound it."""
+        width = max(fit.basis.shape[1] for fit in self.fits)
+        if all(rows.stop - rows.start > 3 * width for fit in self.fits for rows in fit.blocks):
+            return
+        weights = np.ones(len(self.slack))
+        with np.errstate(over="ignore", invalid="ignore"):
+            largest = np.max(
+                [np.abs(outcomes @ weights).max(initial=0) for _, outcomes in self.induct(weights)]
+            )
+        advice = (
+            "because some actions have too few patients at a stage for a regression of their own. "
+            "Use fewer main_features or tailoring_features, or FittedQIteration for long episodes."
+        )
+        if not largest < 1e150:
+            raise ValueError(f"The Q-values overflow, {advice}")
+        if largest > 100 * self.slack.sum() / TIE:
+            message = f"Q-values reach {largest:.3g}, far beyond any total of the rewards, {advice}"
+            warnings.warn(message, stacklevel=4)
 
     def induct(self, weights: Array, first: int = 0) -> list[tuple[Array, Array]]:
         """Backward induction at one preference, on the stored factors, for stages from ``first``.
@@ -73,6 +95,10 @@ class ExactSolution:
         """A stage's coefficients at one preference, (n_blocks, width)."""
         if self.traced:
             return weights.sum() * self.traced[step](weights[-1:] / weights.sum())[0]
+        return self.solve(step, weights)
+
+    def solve(self, step: int, weights: Array) -> Array:
+        """Like :meth:`coef`, but from the stored factors, so never pruned."""
         return self.induct(weights, step)[0][0] @ weights
 
     def q(self, step: int, states: States, weights: Array) -> Array:

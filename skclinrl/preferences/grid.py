@@ -53,7 +53,7 @@ def _inputs(stage: Stage, features: Array) -> Array:
 
 def _predict(stage: Stage, models: list[Any], states: States) -> Array:
     q = np.zeros(states.allowed.shape)
-    for action in range(q.shape[1] if models else 0):
+    for action in range(states.allowed.shape[1] if models else 0):
         model = models[0 if states.shared else action]
         q[:, action] = model.predict(_inputs(stage, states.features[:, action * states.shared]))
     return np.where(states.allowed, q, -np.inf)

@@ -221,7 +221,7 @@ def compare_actions(
     Examples
     --------
     >>> from skclinrl import MultiRewardQLearner
-    >>> from skclinrl.datasets.catie import make_catie_like
+    >>> from skclinrl.datasets import make_catie_like
     >>> X, y = make_catie_like(random_state=0)
     >>> model = MultiRewardQLearner().fit(X, y)
     >>> found = compare_actions(model, X.iloc[:1], "E", "A", preference=1, random_state=0)
@@ -249,11 +249,7 @@ def compare_actions(
         )
         gaps = np.vstack([one - other, other - one])
         bounds, methods[part.rows] = maker.lower_bounds(solution, part.step, weights, gaps)
-        found[part.rows, 0] = (
-            (one - other)
-            @ solution.induct(weights, part.step)[0][0].reshape(-1, len(weights))
-            @ weights
-        )
+        found[part.rows, 0] = (one - other) @ solution.solve(part.step, weights).ravel()
         found[part.rows, 1:] = bounds.reshape(2, -1).T * [1, -1]
     columns = {"action": learner.classes_[ours], "versus": learner.classes_[theirs]}
     columns |= dict(zip(["difference", "lower_bound", "upper_bound"], found.T, strict=True))

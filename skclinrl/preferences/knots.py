@@ -20,7 +20,7 @@ from skclinrl.preferences.ranges import best_ranges
 from skclinrl.preferences.stages import Stage
 
 _CHUNK_ENTRIES = 2**19
-_RUN = 32  # hinges that are summed by one small matrix product
+_RUN = 16  # hinges that are summed by one small matrix product
 
 
 def trace_stages(
@@ -44,11 +44,14 @@ def trace_stages(
             continue
         later, following = traced[-1], stages[step + 1].states
         ranges = best_ranges(following, later, fits[step + 1], slack)
-        if not tol:
+        if not tol and len(later.knots) + len(ranges.low) > max_knots:
             _check_size(len(np.union1d(later.knots, ranges.low)), max_knots, step, tol)
+        ends = immediate.values.reshape(2, -1)
         kept: list[Curves] = []
         for knots, future in _sweep(stage, fit, following, later, ranges):
-            chunk = Curves(knots, immediate(knots) + gamma * future)
+            future *= gamma
+            future += (np.column_stack([1 - knots, knots]) @ ends).reshape(future.shape)
+            chunk = Curves(knots, future)
             if tolerances is not None and len(knots) > 2:
                 needed = needed_knots(Curves(knots, fit.whiten(chunk.values)), tolerances[step])
                 chunk = Curves(knots[needed], chunk.values[needed])
@@ -70,14 +73,19 @@ def _sweep(
     stage: Stage, fit: LeastSquares, following: States, later: Curves, ranges: Ranges
 ) -> Iterator[tuple[Array, Array]]:
     """Chunks of knots, each with the regression of the next stage's value at those knots."""
+    if len(later.knots) == 2:  # straight lines: their two ends can stand in for all the features
+        following = States(following.product(later.values.transpose(1, 2, 0)), following.allowed)
+        later = Curves(later.knots, np.eye(2))
     opens = ranges.opens_row
     first_choices = following.joint(ranges.rows[opens], ranges.actions[opens])
     transfer = fit.solve(stage.continuation(first_choices)).reshape(-1, first_choices.shape[1]).T
     del first_choices
 
     # The later knots join the switches as points where an action gives way to itself.
-    switches, idle = np.flatnonzero(~opens), np.zeros(len(later.knots), dtype=np.intp)
-    points = np.concatenate([ranges.low[switches], later.knots])
+    switches = np.flatnonzero(~opens)
+    padding = np.ones(-(len(switches) + len(later.knots)) % _RUN)  # to fill the last run
+    points = np.concatenate([ranges.low[switches], later.knots, padding])
+    idle = np.zeros(len(points) - len(switches), dtype=np.intp)
     order = np.argsort(points)
     after, before = (np.concatenate([at, idle])[order] for at in (switches, switches - 1))
     points = points[order]
@@ -94,7 +102,8 @@ def _sweep(
         coef = later(points[chunk]).reshape(len(rows), -1)
         values, transfer = running_products(coef, change, effect, transfer)
         keep = distinct[chunk]
-        yield points[chunk][keep], values[keep].reshape(-1, *fit.to_coef.shape[:2])
+        if keep.any():
+            yield points[chunk][keep], values[keep].reshape(-1, *fit.to_coef.shape[:2])
 
 
 def running_products(
@@ -105,17 +114,14 @@ def running_products(
     ``M[k] = M[k - 1] + outer(change[k], effect[k])``, from ``start``. It is only formed once in
     each run of rows. Nothing is extrapolated along a slope, so rounding does not compound.
     """
-    n_rows = len(coef)
-
-    def in_runs(values: Array) -> Array:
-        padding = np.zeros((-n_rows % _RUN, values.shape[1]))
-        return np.vstack([values, padding]).reshape(-1, _RUN, values.shape[1])
-
-    coef, change, effect = in_runs(coef), in_runs(change).transpose(0, 2, 1), in_runs(effect)
+    coef, change, effect = (a.reshape(-1, _RUN, a.shape[1]) for a in (coef, change, effect))
+    change = change.transpose(0, 2, 1)
     maps = np.cumsum(np.concatenate([start[None], change @ effect]), axis=0)
-    hinges = (coef @ change) * np.tri(_RUN)
-    values = coef @ maps[:-1] + hinges @ effect
-    return values.reshape(-1, values.shape[2])[:n_rows], maps[-1]
+    hinges = coef @ change
+    hinges *= np.tri(_RUN)
+    values = hinges @ effect
+    values += coef @ maps[:-1]
+    return values.reshape(-1, values.shape[2]), maps[-1]
 
 
 def _pruning_tolerances(

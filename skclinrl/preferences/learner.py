@@ -106,7 +106,7 @@ class MultiRewardQLearner(BaseEstimator):
 
     Examples
     --------
-    >>> from skclinrl.datasets.catie import make_catie_like
+    >>> from skclinrl.datasets import make_catie_like
     >>> X, y = make_catie_like(random_state=0)
     >>> model = MultiRewardQLearner().fit(X, y)
     >>> [model.predict(X.iloc[:1], preference=p).item() for p in (0, 1)]
@@ -181,19 +181,19 @@ class MultiRewardQLearner(BaseEstimator):
             )
         self._solution, self.reward_scale_ = solution, scale
         self.classes_, self.reward_names_ = episodes.classes, episodes.reward_names
+        self.n_stages_ = sum(len(stage.taken) > 0 for stage in stages)
+        self.knots_ = [solution.knots(step) for step in range(self.n_stages_) if len(scale) <= 2]
+        return self
+
+    @property
+    def action_counts_(self) -> pd.DataFrame:
+        """Training decisions by stage and action."""
         counts = [
             np.bincount(stage.offered[stage.taken], minlength=len(self.classes_))
-            for stage in stages
-            if len(stage.taken)
+            for stage in self._solution.stages[: self.n_stages_]
         ]
-        self.n_stages_ = len(counts)
-        self.action_counts_ = pd.DataFrame(
-            np.array(counts),
-            pd.RangeIndex(len(counts), name="stage"),
-            pd.Index(self.classes_, name="action"),
-        )
-        self.knots_ = [solution.knots(step) for step in range(len(counts)) if len(scale) <= 2]
-        return self
+        table = pd.DataFrame(np.array(counts), columns=self.classes_)
+        return table.rename_axis(index="stage", columns="action")
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_solution")

@@ -23,17 +23,17 @@ def orthonormalise(design: Array, has_intercept: bool) -> tuple[Array, Array]:
     basis, to_coef = np.zeros((n_rows, width)), np.zeros((width, width))
     if not n_rows:
         return basis, to_coef
-    columns = np.ascontiguousarray(design.T)
-    centre = columns.mean(axis=1) * has_intercept
-    columns = columns - centre[:, None]
+    columns = design.T.copy()
+    centre = columns.sum(axis=1) / n_rows * has_intercept
+    columns -= centre[:, None]
     scale = np.sqrt(np.einsum("pn,pn->p", columns, columns))
-    varying = np.flatnonzero(scale > 1e-14 * np.sqrt(n_rows) * np.abs(centre))
+    (varying,) = (scale > 1e-14 * n_rows**0.5 * np.abs(centre)).nonzero()
     rank = 0
     if len(varying):
         scale = scale[varying, None]
         standardised = (columns[varying] / scale).T
         left, singular, right = np.linalg.svd(standardised, full_matrices=n_rows < len(varying))
-        rank = int(np.sum(singular > _RANK_TOLERANCE * singular[0]))
+        rank = int(np.count_nonzero(singular > _RANK_TOLERANCE * singular[0]))
         slopes = right[:rank].T / singular[:rank] / scale
         if rank < len(varying):
             # Rounding in the null vectors would be blown up by very different units.

@@ -91,7 +91,7 @@ def require_two_rewards(learner: Any, user: str) -> None:
 
 def index_steps(X: Any) -> Array | None:
     """The ``step`` level of the index, if there is one."""
-    index = getattr(X, "index", None)
+    index: Any = getattr(X, "index", None)
     return (
         index.get_level_values("step").to_numpy() if "step" in getattr(index, "names", ()) else None
     )

@@ -10,7 +10,7 @@ import numpy as np
 from skclinrl._runtime import map_tiles
 from skclinrl._typing import Array
 from skclinrl.preferences.design import States
-from skclinrl.preferences.envelope import Ranges, envelope_between, join, tidy
+from skclinrl.preferences.envelope import Ranges, envelope_between, join, tidy, upper_envelope
 from skclinrl.preferences.least_squares import LeastSquares
 from skclinrl.preferences.piecewise import Curves, chord_deviations, node_knots
 
@@ -52,9 +52,7 @@ def _search(
     rows = np.arange(len(states.allowed))
     left, right = states.q(coef.values[[0, -1]].transpose(1, 2, 0)).transpose(2, 0, 1)
     if len(coef.knots) == 2:
-        return tidy(
-            [envelope_between(rows, np.tile(coef.knots, (len(rows), 1)), left, right, slack)]
-        )
+        return tidy([upper_envelope(left, right, np.broadcast_to(slack, (len(rows), 2)))])
 
     reach = fit.reach(states) * states.allowed
     pieces = []
@@ -72,8 +70,8 @@ def _search(
         pieces.append(Ranges(rows[clear], ends[clear, 0], leader[1][clear]))
         straight = ~clear & (error.max(axis=1) <= slack.min())
         if straight.any():
-            lines = (part[straight] for part in (rows, ends, left, right))
-            pieces.append(envelope_between(*lines, slack=slack))
+            lines = left[straight], right[straight]
+            pieces.append(envelope_between(rows[straight], ends[straight], *lines, slack))
 
         split = np.flatnonzero(~clear & ~straight)
         for first in range(0, len(split), batch):

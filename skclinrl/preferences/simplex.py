@@ -51,9 +51,9 @@ def on_top_somewhere(corners: Array, slack: Array) -> Array:
         open_question[:, action] &= ~covered.any(axis=1)
     rows, actions = np.nonzero(open_question & ~best)
     for start in range(0, len(rows), _PROGRAMS_PER_CALL):
-        row, action = (part[start : start + _PROGRAMS_PER_CALL] for part in (rows, actions))
-        gaps = corners[row, action][:, None] - corners[row]
-        best[row, action] = _largest_leads(np.where(rivals[row, action, :, None], gaps, 1)) > 1e-9
+        pairs = tuple(part[start : start + _PROGRAMS_PER_CALL] for part in (rows, actions))
+        gaps = corners[pairs][:, None] - corners[pairs[0]]
+        best[pairs] = _largest_leads(np.where(rivals[pairs][..., None], gaps, 1)) > 1e-9
     return best
 
 
@@ -108,7 +108,7 @@ def _subdivide(solution: ExactSolution, step: int, states: States) -> Array:
     """
     reach, units = solution.fits[step].reach(states), _units(solution.slack)
     best = np.zeros_like(states.allowed)
-    cells = deque([(np.eye(len(units)), *np.nonzero(states.allowed))])
+    cells: deque[tuple[Array, ...]] = deque([(np.eye(len(units)), *np.nonzero(states.allowed))])
     for _ in range(MAX_CELLS):
         corners, rows, actions = cells.popleft()
         rows, actions = (part[~best[rows, actions]] for part in (rows, actions))

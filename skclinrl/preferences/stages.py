@@ -38,12 +38,17 @@ class Stage:
     @property
     def logged_features(self) -> Array:
         """The features of each decision's state and action."""
-        return self.states.features[np.arange(len(self.taken)), self.taken * self.states.shared]
+        if self.states.shared:
+            return self.states.features[np.arange(len(self.taken)), self.taken]
+        return self.states.features[: len(self.taken), 0]
 
     @property
     def parents(self) -> Array:
         """For each row of the next stage, the decision that led to it."""
-        return np.argsort(self.successors)[np.sum(self.successors < 0) :]
+        continuing = np.flatnonzero(self.successors >= 0)
+        parents = np.empty_like(continuing)
+        parents[self.successors[continuing]] = continuing
+        return parents
 
     def continuation(self, values: Array) -> Array:
         """For each decision, its successor's row of ``values``, or zero if the patient left."""

@@ -38,7 +38,7 @@ def q_values(model: Any, X: Any, *, preference: Any = None, stage: Any = None) -
     Examples
     --------
     >>> from skclinrl import MultiRewardQLearner
-    >>> from skclinrl.datasets.catie import make_catie_like
+    >>> from skclinrl.datasets import make_catie_like
     >>> X, y = make_catie_like(random_state=0)
     >>> q_values(MultiRewardQLearner().fit(X, y), X.iloc[:3], preference=0.2).shape
     (3, 10)
@@ -59,7 +59,7 @@ def best_actions(model: Any, X: Any, *, preference: Any = None, stage: Any = Non
     Examples
     --------
     >>> from skclinrl import MultiRewardQLearner
-    >>> from skclinrl.datasets.catie import make_catie_like
+    >>> from skclinrl.datasets import make_catie_like
     >>> X, y = make_catie_like(random_state=0)
     >>> model = MultiRewardQLearner().fit(X, y)
     >>> [best_actions(model, X.iloc[:1], preference=p).item() for p in (0, 1)]
@@ -84,7 +84,7 @@ def reward_values(model: Any, X: Any, *, preference: Any = None, stage: Any = No
     Examples
     --------
     >>> from skclinrl import MultiRewardQLearner
-    >>> from skclinrl.datasets.catie import make_catie_like
+    >>> from skclinrl.datasets import make_catie_like
     >>> X, y = make_catie_like(random_state=0)
     >>> reward_values(MultiRewardQLearner().fit(X, y), X.iloc[:3], preference=0.2).shape
     (3, 10, 2)
@@ -114,7 +114,7 @@ def preference_curves(model: Any, X: Any, *, stage: Any = None) -> pd.DataFrame:
     Examples
     --------
     >>> from skclinrl import MultiRewardQLearner
-    >>> from skclinrl.datasets.catie import make_catie_like
+    >>> from skclinrl.datasets import make_catie_like
     >>> X, y = make_catie_like(random_state=0)
     >>> curves = preference_curves(MultiRewardQLearner().fit(X, y), X.iloc[:1])
     >>> curves.idxmax(axis=1).loc[[0.0, 1.0]].tolist()
@@ -156,7 +156,7 @@ def q_coefficients(model: Any, stage: int = 0, *, preference: Any = None) -> pd.
     Examples
     --------
     >>> from skclinrl import MultiRewardQLearner
-    >>> from skclinrl.datasets.catie import make_catie_like
+    >>> from skclinrl.datasets import make_catie_like
     >>> model = MultiRewardQLearner().fit(*make_catie_like(random_state=0))
     >>> q_coefficients(model, 1, preference=0).index.tolist()
     ['intercept', 'symptoms', 'bmi', 'age']

@@ -80,18 +80,11 @@ def make_trajectories_from_wide(
     rewards = reward if isinstance(reward, Mapping) else {"reward": reward}
     changing = {} if features is None else features
     _check_layout(actions, reward, changing)
-    staged = {name: names for name, names in rewards.items() if is_list_like(names)}
     chances = [propensity] * len(actions) if isinstance(propensity, Real) else propensity
-    for name, names in [
-        *staged.items(),
-        *changing.items(),
-        ("time", time),
-        ("propensity", chances),
-    ]:
-        if names is not None and len(as_list(names)) != len(actions):
-            raise ValueError(
-                f"{name!r} needs a list with an entry for each of {len(actions)} stages."
-            )
+    staged = [(name, names) for name, names in rewards.items() if is_list_like(names)]
+    _check_lengths(
+        len(actions), [*staged, *changing.items(), ("time", time), ("propensity", chances)]
+    )
     named = [*actions, *fixed, episode, terminal, *as_list(time)]
     named += [name for names in (*rewards.values(), *changing.values()) for name in as_list(names)]
     named += [name for name in as_list(chances) if not isinstance(name, Real)]
@@ -112,26 +105,14 @@ def make_trajectories_from_wide(
         decided = reached & (~last | (ended == 1))
 
     stage, patient = np.nonzero(reached)
+    everywhere = {name: [name] * len(actions) for name in fixed}
     long = {
-        name: pd.Series(read.read_feature(table[name], locate)).array.take(patient)
-        for name in fixed
+        name: _stack_feature(table, as_list(names), reached, locate)
+        for name, names in (everywhere | dict(changing)).items()
     }
-    for name, names in changing.items():
-        long[name] = _stack(
-            [None if n is None else read.read_feature(table[n], locate) for n in as_list(names)],
-            reached,
-        )
     feature_names = list(long)
     for name, names in rewards.items():
-        amounts = np.zeros(reached.shape)
-        if name not in staged:
-            amounts += last * _read_reward(
-                table[names], reached[0], (last & decided).any(axis=0), locate
-            )
-        for step, column in enumerate(as_list(staged.get(name))):
-            if column is not None:
-                amounts[step] = _read_reward(table[column], reached[step], decided[step], locate)
-        long[name] = amounts[reached]
+        long[name] = _staged_reward(table, names, reached, last, decided, locate)[reached]
 
     roles = {
         "action": _stack([table[name] for name in actions], reached),
@@ -167,6 +148,12 @@ def _check_layout(actions: list, reward: Any, features: Any) -> None:
             "features must be a dict, such as {'score': ['score0', 'score1']}. List the columns "
             "that never change in baseline."
         )
+
+
+def _check_lengths(n_stages: int, lists: list[tuple[Hashable, Any]]) -> None:
+    for name, entries in lists:
+        if entries is not None and len(as_list(entries)) != n_stages:
+            raise ValueError(f"{name!r} needs a list with an entry for each of {n_stages} stages.")
 
 
 def _check_roles(actions: list, rewards: Mapping, fixed: list, changing: Mapping) -> None:
@@ -208,6 +195,24 @@ def _stages_reached(table: pd.DataFrame, actions: list, locate: read.Locator) ->
     return reached
 
 
+def _staged_reward(
+    table: pd.DataFrame,
+    names: Any,
+    reached: Array,
+    last: Array,
+    decided: Array,
+    locate: read.Locator,
+) -> Array:
+    """What each patient earned at each stage, from a final outcome or from a column per stage."""
+    if not is_list_like(names):
+        return last * _read_reward(table[names], reached[0], (last & decided).any(axis=0), locate)
+    amounts = np.zeros(reached.shape)
+    for stage, name in enumerate(names):
+        if name is not None:
+            amounts[stage] = _read_reward(table[name], reached[stage], decided[stage], locate)
+    return amounts
+
+
 def _read_reward(column: pd.Series, reached: Array, due: Array, locate: read.Locator) -> Array:
     amounts = read.read_numbers(column, locate)
     remedy = "Fill it in, or mark the patient's last stage as censored with `terminal`."
@@ -233,6 +238,14 @@ def _stack(columns: list[Any], reached: Array) -> Any:
             p.astype(int) if p.dtype.kind == "f" and (p % 1 == 0).all() else p for p in filled
         ]
     return pd.concat(filled).reindex(range(starts[-1])).array
+
+
+def _stack_feature(table: pd.DataFrame, names: list, reached: Array, locate: read.Locator) -> Any:
+    columns = {name: read.read_feature(table[name], locate) for name in set(names) - {None}}
+    stacked = _stack([columns.get(name) for name in names], reached)
+    if any(isinstance(column, pd.Categorical) for column in columns.values()):
+        return pd.Categorical(np.asarray(stacked))  # numbered categories must not become numbers
+    return stacked
 
 
 def _check_time_order(times: pd.Series, stage: Array, patient: Array, locate: read.Locator) -> None:

@@ -4,7 +4,7 @@ import pytest
 from sklearn.linear_model import LinearRegression
 
 from skclinrl import MultiRewardQLearner
-from skclinrl.datasets.catie import CatieSimulator, make_catie_like
+from skclinrl.datasets import CatieSimulator, make_catie_like
 from tests.preferences.reference import build, random_trial
 
 

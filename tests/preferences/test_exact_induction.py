@@ -6,9 +6,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LinearRegression
 
-from skclinrl import MultiRewardQLearner, make_trajectories
+from skclinrl import MultiRewardQLearner, make_trajectories, make_trajectories_from_wide
 from skclinrl.preferences import knots
-from skclinrl.trajectories.wide import make_trajectories_from_wide
 from tests.preferences.reference import build, random_trial, scalar_q
 
 PREFERENCES = [0, 1, *np.random.default_rng(0).random(4)]
@@ -101,6 +100,17 @@ def test_rank_deficient_designs():
         return LinearRegression().fit(features, outcome).predict(query)
 
     assert_exact(MultiRewardQLearner().fit(X, y), X, y, regress=regress)
+
+
+def test_extrapolation_that_compounds_over_stages_is_reported():
+    with pytest.warns(UserWarning, match="too few patients"):
+        MultiRewardQLearner().fit(*build(random_trial(9, 12, leaving=0)))
+    X, y = build(random_trial(9, 60, leaving=0))
+    X.iloc[:, 1] = (
+        X["u"] + np.where(y["action"] % 10, 1, 1e-6) * X["v"]
+    )  # nearly collinear in one arm
+    with pytest.raises(ValueError, match="overflow"):
+        MultiRewardQLearner().fit(X, y)
 
 
 def test_units_of_the_features_do_not_matter():

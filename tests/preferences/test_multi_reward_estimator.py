@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 
 import skclinrl
 from skclinrl import CarryForwardImputer, EpisodeKFold, MultiRewardQLearner, SigmaScaler
-from skclinrl.datasets.catie import CatieSimulator, make_catie_like
+from skclinrl.datasets import CatieSimulator, make_catie_like
 from tests.preferences.reference import build, random_trial
 
 
@@ -133,6 +133,9 @@ def test_gaps_name_the_column_the_episode_and_the_imputer(catie):
     for call in (lambda: clone(model).fit(gappy, y), lambda: model.predict(gappy)):
         with pytest.raises(ValueError, match=r"'bmi'.*episode 7, step 0.*CarryForwardImputer"):
             call()
+    row = gappy["bmi"].isna().argmax()
+    with pytest.raises(ValueError, match=f"'x1' is missing .* at row {row}\\."):
+        clone(model).fit(gappy.to_numpy(), y)
 
 
 @pytest.mark.parametrize(

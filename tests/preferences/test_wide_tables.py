@@ -6,8 +6,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from examples.ctn0030_decision_aid import load_trial
-from skclinrl import make_trajectories
-from skclinrl.trajectories.wide import make_trajectories_from_wide
+from skclinrl import make_trajectories, make_trajectories_from_wide
 
 WIDE = """id,sex,s0,a1,r1,s1,a2,r2,final,day1,day2,p2,ended
 9,f,1.5,1,3,2.5,2,4,10,2020-01-01,2020-02-01,0.25,true
@@ -90,6 +89,12 @@ def test_features_may_be_named_like_roles_and_a_stage_may_be_empty():
     X, y = make_trajectories_from_wide(table, action=["a1", "a2"], reward="out", baseline="time")
     assert X["time"].tolist() == [3, 4]
     assert y["reward"].tolist() == [1, 2]
+
+
+def test_numbered_categories_stay_categories():
+    table = pd.read_csv(io.StringIO(WIDE)).astype({"s0": "category", "s1": "category"})
+    X, _ = make_trajectories_from_wide(table, **OPTIONS)
+    assert X["s"].cat.categories.tolist() == [0.5, 1.5, 2.5, 3.5]
 
 
 def test_the_real_trial(real_data):
