@@ -88,8 +88,15 @@ class OneStepEpisodes(BaseEstimator):
         return self.estimator_.score(X, self._episodes(y))
 
 
+def expected_failures(estimator):
+    if isinstance(getattr(estimator, "estimator", None), SafeImprovement):
+        return {"check_fit2d_1sample": "it refuses, but speaks of patients instead of samples"}
+    return {}
+
+
 @parametrize_with_checks(
     [*TRANSFORMERS, KDEBehaviorPolicy(), *map(OneStepEpisodes, LEARNERS)],
+    expected_failed_checks=expected_failures,
 )
 def test_scikit_learns_checks(estimator, check):
     check(estimator)

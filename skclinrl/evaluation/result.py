@@ -135,10 +135,10 @@ class PolicyEvaluation:
             "Bounds": f"{BOUNDS[settings.bound]}, each one-sided at "
             f"{100 * self.confidence_level:g}%",
         }
-        if self.gain > 0:
+        if self.gain_shown:
             estimates["Hidden confounding"] = (
-                f"an odds ratio of {self.sensitivity.to_erase_gain:.3g} could erase the gain"
-                + f", and {self.sensitivity.to_erase_lower_bound:.3g} its bound" * self.gain_shown
+                f"an odds ratio of {self.sensitivity.to_erase_gain:.3g} could erase the gain, and "
+                f"{self.sensitivity.to_erase_lower_bound:.3g} its bound"
             )
         cohort = {"Episodes": self.n_episodes, "Patients": self.n_patients}
         cohort["Decisions"] = self.n_decisions
