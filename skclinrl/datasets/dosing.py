@@ -33,9 +33,9 @@ class DosingClinicians:
 
     def _usual_rate(self, X: Any, boluses: Array) -> Array:
         aptt, *_, previous = np.asarray(X).T
-        # They start everybody low, whatever the kidneys and the age, and correct too gently.
-        adjusted = 0.8 * previous + 3.0 + 5.0 * np.log(68 / aptt)
-        return np.where(previous > 0, adjusted, 14.0).clip(8, 30) - boluses
+        # They start everybody alike, whatever the kidneys and the age, and correct too gently.
+        adjusted = 0.8 * previous + 3.5 + 7.0 * np.log(74 / aptt)
+        return np.where(previous > 0, adjusted, 16.0).clip(8, 30) - boluses
 
     def _frame(self, X: Any, boluses: Array, rates: Array) -> pd.DataFrame:
         columns = {"action": boluses, _RATE: rates} if self.bolus else {_RATE: rates}
@@ -97,7 +97,7 @@ class DosingSimulator(Simulator):
         aptt = _UNTREATED_APTT * np.exp(rng.normal(0, 0.1, n_episodes))
         return {
             "features": np.column_stack([aptt, creatinine, age, weight, np.zeros(n_episodes)]),
-            "sensitivity": 0.052 * np.exp(response + rng.normal(0, 0.12, n_episodes)),
+            "sensitivity": 0.052 * np.exp(response + rng.normal(0, 0.2, n_episodes)),
             "effect": np.zeros(n_episodes),
         }
 
