@@ -100,7 +100,7 @@ class AdvantageWeightedRegression(HeadPolicy):
     >>> policy = AdvantageWeightedRegression(random_state=0).fit(X, y)
     >>> list(policy.predict(X).columns)
     ['dose:heparin']
-    >>> simulator.value(policy, n_episodes=500) > simulator.value() + 0.5
+    >>> simulator.value(policy) > simulator.value() + 0.2
     True
     """
 

@@ -53,6 +53,7 @@ class StateValues:
         self._rewards, self._trace_decay = episodes.rewards[:, 0], trace_decay
         self._discount = gamma * (episodes.successors >= 0)
         self.values = self._regress(accumulate_backwards(self._rewards, self._discount))
+        self._baseline = self.values
 
     def _regress(self, targets: Array) -> Array:
         coef = self._ridge.solve(targets)
@@ -65,12 +66,17 @@ class StateValues:
         ``ratios`` are the policy's probabilities over the clinicians'; without them the policy is
         theirs. A censored episode ends in its last state's value, not in zero.
         """
-        ratios = np.ones(len(self.values)) if ratios is None else ratios
+        ratios = np.ones(len(self.values)) if ratios is None else np.where(self._decided, ratios, 1)
         carry = self._trace_decay * self._discount * np.roll(ratios, -1)
+        # Ratios multiply differences from a fixed baseline. Were it the values being fitted,
+        # the sweeps would diverge wherever ratios exceed 2.
+        baseline = (1 - ratios) * self._baseline
         for _ in range(_MAX_SWEEPS):
-            errors = self._rewards + self._discount * np.roll(self.values, -1) - self.values
-            advantages = accumulate_backwards(errors * self._decided, carry)
-            previous, self.values = self.values, self._regress(self.values + ratios * advantages)
+            onward = (1 - self._trace_decay) * self.values + self._trace_decay * baseline
+            terms = self._rewards + self._discount * np.roll(onward, -1)
+            outcomes = accumulate_backwards(np.where(self._decided, terms, self.values), carry)
+            previous, self.values = self.values, self._regress(baseline + ratios * outcomes)
+            advantages = outcomes - self.values
             if np.linalg.norm(self.values - previous) <= _TOLERANCE * np.linalg.norm(advantages):
                 break
         return advantages
@@ -116,4 +122,6 @@ def fit_advantage_model(
         evidence = gradient[own] ** 2 / (noise * damped) - np.log(damped / penalties)
         shrinkage[own] = np.tensordot(softmax(evidence.sum(axis=(1, 2)) / 2), 1 / damped, 1)
     coef = np.einsum("kfg,kg->kf", axes, shrinkage * gradient)
-    return AdvantageModel(coef, axes * np.sqrt(shrinkage)[:, None], information)
+    # The symmetric root does not depend on the signs that rounding gives the eigenvectors.
+    roots = (axes * np.sqrt(shrinkage)[:, None]) @ axes.transpose(0, 2, 1)
+    return AdvantageModel(coef, roots, information)
