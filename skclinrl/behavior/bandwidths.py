@@ -144,17 +144,21 @@ class Likelihood:
             yield Block(queries, order[panels.members[region]], panels.log_weights[region])
 
 
-def _standardise(values: Array, ties: Array) -> tuple[Array, Array]:
-    """Centred float32 columns and their units, which a few wild readings do not move."""
-    sample = values[:: 1 + len(values) // 20_000]
-    low, centre, high = np.quantile(sample, [0.01, 0.5, 0.99], axis=0)
-    values = values - centre
-    units = (sample.clip(low, high) - centre).std(axis=0)
-    flat = low == high
-    units[flat] = np.abs(values[:, flat]).max(axis=0) / 10
-    units[np.bincount(ties)[ties] > 1] = 0.5  # the indicators of one categorical feature
-    values /= np.where(units > 0, units, 1)
-    return values.clip(-100, 100, out=values).astype(np.float32), units
+class Standardiser:
+    """Centres columns and gives them units that a few wild readings do not move."""
+
+    def __init__(self, values: Array, ties: Array):
+        sample = values[:: 1 + len(values) // 20_000]
+        low, self.centre, high = np.quantile(sample, [0.01, 0.5, 0.99], axis=0)
+        units = (sample.clip(low, high) - self.centre).std(axis=0)
+        flat = low == high
+        units[flat] = np.abs(values[:, flat] - self.centre[flat]).max(axis=0) / 10
+        units[np.bincount(ties)[ties] > 1] = 0.5  # the indicators of one categorical feature
+        self.constant, self.units = units == 0, np.where(units > 0, units, 1)
+
+    def __call__(self, values: Array) -> Array:
+        reach = 100 * self.units
+        return ((values - self.centre).clip(-reach, reach) / self.units).astype(np.float32)
 
 
 class _Coordinates:
@@ -239,10 +243,11 @@ def learn_smoothing(
         keep = rng.random(len(decisions)) < _MAX_ROWS / len(decisions)
         keep[np.unique(decisions.actions, return_index=True)[1]] = True
         states, decisions = states[keep], decisions.subset(keep)
-    values, units = _standardise(np.hstack([states, decisions.doses]), ties)
+    values = np.hstack([states, decisions.doses])
+    standardise = Standardiser(values, ties)
+    values, units, constant = standardise(values), standardise.units, standardise.constant
     n_states, learnt = states.shape[1], np.isnan(given.scales)
     is_state = np.arange(len(units)) < n_states
-    constant, units = units == 0, np.where(units > 0, units, 1)
     standard = replace(given, scales=np.minimum(given.scales * units, 1e4))
     likelihood = Likelihood(values, decisions)
     coordinates = _Coordinates(standard, ties, n_states, len(values), n_actions)

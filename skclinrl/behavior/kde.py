@@ -18,6 +18,7 @@ from skclinrl.behavior.bandwidths import (
 from skclinrl.behavior.base import TINY, BehaviorPolicy
 from skclinrl.behavior.decisions import Decisions, read_decisions
 from skclinrl.behavior.kernel_sums import KernelSums
+from skclinrl.behavior.prior import Prior, blend, fit_prior
 from skclinrl.trajectories.features import read_features
 
 MAX_EXACT_ROWS = 50_000
@@ -33,8 +34,10 @@ class ConditionalKDE:
         smoothing: Smoothing,
         max_exact: int | None,
         rng: np.random.Generator,
+        prior: Prior | None = None,
         verbose: bool | int = False,
     ):
+        self.prior = prior
         self.smoothing, self.label = smoothing, "Kernel sums" if verbose else None
         self.log_counts = np.log(np.bincount(decisions.actions))
         scales, self.dose_scales = np.split(smoothing.scales, [states.shape[1]])
@@ -58,6 +61,10 @@ class ConditionalKDE:
 
         def finish(tile: slice) -> None:
             shares = sharpen(proba[tile], self.log_counts, self.smoothing.sharpness)
+            if self.prior is not None:
+                peaks = proba[tile].max(axis=1, keepdims=True)
+                totals = peaks + np.log(np.exp(proba[tile] - peaks).sum(axis=1, keepdims=True))
+                shares = blend(shares, totals, self.prior.proba(states[tile]), self.prior.weight)
             proba[tile] = action_kernel(shares, self.smoothing.leak, n_actions).clip(TINY, 1)
 
         map_tiles(finish, len(proba), 4096)
@@ -131,6 +138,9 @@ class KDEBehaviorPolicy(BehaviorPolicy):
     other columns and doses a Gaussian one. Whatever is ``"auto"`` is learnt by the likelihood of
     each decision given the other patients' decisions, so irrelevant features drop out.
 
+    With a given ``bandwidth`` this is exactly the textbook estimate. The default adds two learnt
+    corrections, ``sharpness`` and ``prior_weight``, which importance weights need.
+
     Parameters
     ----------
     bandwidth : "auto", float or array-like of shape (n_features,), default="auto"
@@ -147,6 +157,11 @@ class KDEBehaviorPolicy(BehaviorPolicy):
         Smoothing pulls propensities towards the overall frequencies, which leaves confounding
         behind, and a higher power undoes that. ``"auto"`` learns it along with
         ``bandwidth="auto"``, and is 1 with a given bandwidth or with doses.
+    prior_weight : "auto" or float, default="auto"
+        The number of extra neighbours, following a logistic regression, that every state gets;
+        0 is the plain estimate. Without them, a state with few neighbours can get propensities
+        that are a thousand times too low. ``"auto"`` learns it on held-out patients along with
+        ``bandwidth="auto"``, and is 0 with a given bandwidth or with doses.
     max_exact_rows : int or None, default=50_000
         With more distinct training rows than this, each state is compared with an importance
         sample of about 12,000 of them, which makes time linear in rows. None is always exact.
@@ -164,6 +179,7 @@ class KDEBehaviorPolicy(BehaviorPolicy):
     action_bandwidth_ : float
     dose_bandwidth_ : ndarray of shape (n_doses,)
     sharpness_ : float
+    prior_weight_ : float
     exact_ : bool
         Whether every training row enters every sum.
     n_iter_ : int
@@ -183,6 +199,7 @@ class KDEBehaviorPolicy(BehaviorPolicy):
         action_bandwidth: float | str = "auto",
         dose_bandwidth: Any = "auto",
         sharpness: float | str = "auto",
+        prior_weight: float | str = "auto",
         max_exact_rows: int | None = MAX_EXACT_ROWS,
         max_iter: int = MAX_ITER,
         verbose: bool | int = False,
@@ -192,6 +209,7 @@ class KDEBehaviorPolicy(BehaviorPolicy):
         self.action_bandwidth = action_bandwidth
         self.dose_bandwidth = dose_bandwidth
         self.sharpness = sharpness
+        self.prior_weight = prior_weight
         self.max_exact_rows = max_exact_rows
         self.max_iter = max_iter
         self.verbose = verbose
@@ -216,15 +234,33 @@ class KDEBehaviorPolicy(BehaviorPolicy):
             n_levels[position] = len(levels)
         ties = np.repeat(np.arange(len(n_levels)), np.maximum(n_levels, 1))
         given = self._given_smoothing(decisions, n_levels, ties)
+        weight = self._given_prior_weight(decisions)
         smoothing, self.n_iter_ = learn_smoothing(
             states, decisions, given, ties, self.max_iter, rng, self.verbose
         )
+        prior = None
+        if weight != 0 and len(decisions.classes) > 1:
+            learn_leak = bool(np.isnan(given.leak))
+            prior, smoothing = fit_prior(states, decisions, smoothing, weight, learn_leak, rng)
+        self.prior_weight_ = 0.0 if prior is None else float(prior.weight)
         bandwidths = _bandwidths(smoothing.scales[np.unique(ties, return_index=True)[1]], n_levels)
         self.bandwidth_, self.dose_bandwidth_ = np.split(bandwidths, [self.n_features_in_])
         self.action_bandwidth_, self.sharpness_ = smoothing.leak, smoothing.sharpness
-        model = ConditionalKDE(states, decisions, smoothing, self.max_exact_rows, rng, self.verbose)
+        model = ConditionalKDE(
+            states, decisions, smoothing, self.max_exact_rows, rng, prior, self.verbose
+        )
         self.exact_ = model.states.panels is None
         return self._store(model, decisions)
+
+    def _learns_corrections(self, decisions: Decisions) -> bool:
+        features = _read_bandwidths("bandwidth", self.bandwidth, self.n_features_in_, "features")
+        return bool(np.isnan(features).all()) and not decisions.dose_names
+
+    def _given_prior_weight(self, decisions: Decisions) -> float:
+        if self.prior_weight == "auto":
+            return np.nan if self._learns_corrections(decisions) else 0.0
+        check_number("prior_weight", self.prior_weight, 0, 0 if decisions.dose_names else np.inf)
+        return float(self.prior_weight)
 
     def _given_smoothing(self, decisions: Decisions, n_levels: Array, ties: Array) -> Smoothing:
         n_features, n_doses = self.n_features_in_, len(decisions.dose_names)
@@ -232,7 +268,7 @@ class KDEBehaviorPolicy(BehaviorPolicy):
         doses = _read_bandwidths("dose_bandwidth", self.dose_bandwidth, n_doses, "doses")
         if np.isinf(doses).any():
             raise ValueError(f"dose_bandwidth must be finite; got {self.dose_bandwidth!r}.")
-        sharpness = np.nan if np.isnan(features).all() and not n_doses else 1.0
+        sharpness = np.nan if self._learns_corrections(decisions) else 1.0
         if np.ndim(self.bandwidth) == 0:
             features[n_levels[:n_features] > 0] = np.nan
         if self.sharpness != "auto":

@@ -11,6 +11,7 @@ from skclinrl.behavior.bandwidths import MAX_ITER, Smoothing, learn_smoothing
 from skclinrl.behavior.base import ActionModel, log_likelihoods
 from skclinrl.behavior.decisions import Decisions
 from skclinrl.behavior.kde import MAX_EXACT_ROWS, ConditionalKDE
+from skclinrl.behavior.prior import fit_prior
 from skclinrl.behavior.regression import RegressionModel
 from skclinrl.trajectories.actions import match_labels
 from skclinrl.trajectories.splitting import hold_out
@@ -24,7 +25,7 @@ _AUDITION_STEPS = 40
 
 
 def _fit_kde(
-    states: Array, decisions: Decisions, rng: np.random.Generator, max_iter: int = MAX_ITER
+    states: Array, decisions: Decisions, rng: np.random.Generator, audition: bool
 ) -> ActionModel:
     n_columns = states.shape[1] + len(decisions.dose_names)
     given = Smoothing(
@@ -32,8 +33,12 @@ def _fit_kde(
         np.nan if len(decisions.classes) > 1 else 0.0,
         1.0 if decisions.dose_names else np.nan,
     )
+    max_iter = _AUDITION_STEPS if audition else MAX_ITER
     smoothing, _ = learn_smoothing(states, decisions, given, np.arange(n_columns), max_iter, rng)
-    return ConditionalKDE(states, decisions, smoothing, MAX_EXACT_ROWS, rng)
+    prior = None  # in an audition, the kernels have to beat the regression on their own
+    if not audition and not decisions.dose_names:
+        prior, smoothing = fit_prior(states, decisions, smoothing, np.nan, True, rng)
+    return ConditionalKDE(states, decisions, smoothing, MAX_EXACT_ROWS, rng, prior)
 
 
 def _candidates(decisions: Decisions, audition: bool) -> dict[str, Fitter]:
@@ -42,7 +47,7 @@ def _candidates(decisions: Decisions, audition: bool) -> dict[str, Fitter]:
     candidates: dict[str, Fitter] = {simplest: lambda x, d, _: RegressionModel(x, d)}
     if not decisions.dose_names:
         candidates["boosting"] = RegressionModel
-    candidates["kde"] = partial(_fit_kde, max_iter=_AUDITION_STEPS if audition else MAX_ITER)
+    candidates["kde"] = partial(_fit_kde, audition=audition)
     return candidates
 
 

@@ -6,13 +6,15 @@ import pytest
 from scipy.special import softmax
 from sklearn.base import is_classifier
 from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
 from statsmodels.nonparametric.kernel_density import KDEMultivariateConditional
 from threadpoolctl import threadpool_limits
 
-from skclinrl import EpisodeKFold, KDEBehaviorPolicy, make_trajectories
+from skclinrl import CarryForwardImputer, EpisodeKFold, KDEBehaviorPolicy, make_trajectories
 from skclinrl.behavior.bandwidths import Likelihood, Smoothing
 from skclinrl.behavior.decisions import read_decisions
 from skclinrl.behavior.panels import Panels
+from skclinrl.datasets import make_ventilation
 from tests.behavior.cohorts import binary_cohort, divergence, dose_cohort
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "error::RuntimeWarning")
@@ -161,7 +163,7 @@ def test_irrelevant_features_drop_out_whatever_the_units():
 
 def test_sharpness_undoes_the_pull_towards_the_frequencies():
     train, test = (binary_cohort(2000, lambda x: 0.4 * x.sum(axis=1), s, 18) for s in (0, 1))
-    plain, sharp = (KDEBehaviorPolicy(sharpness=s).fit(*train) for s in (1, "auto"))
+    plain, sharp = (KDEBehaviorPolicy(sharpness=s, prior_weight=0).fit(*train) for s in (1, "auto"))
     assert divergence(sharp, *test) < divergence(plain, *test) / 2
 
 
@@ -175,6 +177,19 @@ def test_a_patients_own_rows_do_not_choose_the_bandwidth(roles):
     by_patient = KDEBehaviorPolicy().fit(X, y)
     by_row = KDEBehaviorPolicy().fit(X.to_numpy(), y["action"].to_numpy())
     assert by_patient.bandwidth_[0] > 4 * by_row.bandwidth_[0]
+
+
+def test_the_prior_keeps_weights_bounded_where_neighbours_are_few():
+    X, y = make_ventilation(100, random_state=0)
+    X_test, y_test = make_ventilation(60, random_state=1)
+    seen = y_test["action"].isin(y["action"]).to_numpy()
+    mean_ratios = []
+    for weight in (0, "auto"):
+        model = make_pipeline(CarryForwardImputer(), KDEBehaviorPolicy(prior_weight=weight))
+        proba = model.fit(X, y).predict_proba(X_test)[seen]
+        logged = np.searchsorted(model.classes_, y_test["action"][seen])
+        mean_ratios.append(np.mean(y_test["propensity"][seen] / proba[range(len(proba)), logged]))
+    assert mean_ratios[1] < 1.1 < mean_ratios[0]
 
 
 def test_learns_dose_bandwidths():
@@ -237,6 +252,7 @@ def test_scores_unseen_actions_and_searches():
         {"bandwidth": "wide"},
         {"action_bandwidth": 2},
         {"sharpness": 0.5},
+        {"prior_weight": -1},
         {"max_exact_rows": 0},
     ],
 )
