@@ -148,7 +148,7 @@ class AdvantageWeightedRegression(HeadPolicy):
             advantages = expected_advantages(log, critic.advantages(ratios)[decided])
             previous = weights
             weights = advantage_weights(advantages, self.temperature, self.max_weight)
-            actor = fit_weighted(log.decisions, weights, actor, log.log_propensity)
+            actor = fit_weighted(log.decisions, weights, actor)
             self.n_iter_ += 1
             if np.abs(weights - previous).mean() <= self.tol:
                 break

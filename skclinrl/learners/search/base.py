@@ -56,7 +56,6 @@ class Log:
     values: Array  # the validated X, on every kept row of the episodes
     decisions: Decisions
     start: Parameters  # the clinicians, as nearly as the head can follow them
-    log_propensity: Array | None  # (n,) where it is known, not estimated
     log_behavior: Array  # (n,) of the logged action
     log_mismatch: Array  # (n,) the start's log density minus that
 
@@ -118,6 +117,7 @@ class HeadPolicy(BaseEstimator):
         start = state_blind(decisions)
         if decisions.log_prior is None:
             start = fit_weighted(decisions, log_propensity=log_propensity)
+        # A model that the user chose is the start as it stands; any other may be refined.
         users_own = decisions.log_prior is not None and self.behavior_policy is not None
         if not users_own and (n_added := self.features_.add_interactions(decisions, start)):
             decisions = replace(decisions, features=self.features_.transform(kept, values)[rows])
@@ -125,15 +125,7 @@ class HeadPolicy(BaseEstimator):
             start = fit_weighted(decisions, None, start, log_propensity)
         log_start = decisions.log_density(start)
         log_behavior = log_start if log_behavior is None else log_behavior
-        return Log(
-            episodes,
-            values,
-            decisions,
-            start,
-            log_propensity,
-            log_behavior,
-            log_start - log_behavior,
-        )
+        return Log(episodes, values, decisions, start, log_behavior, log_start - log_behavior)
 
     def _fit_behavior(self, X: Any, y: Any, episodes: Episodes, rng: np.random.Generator) -> Any:
         model = self.behavior_policy
@@ -213,7 +205,7 @@ class HeadPolicy(BaseEstimator):
         ----------
         X : DataFrame or array of shape (n_rows, n_features)
         doses : array of shape (n_rows, n_doses)
-            Where a discrete action always came with the same dose, only the action counts.
+            Where a discrete action always came with the same dose, that dose is certain.
         labels : array of shape (n_rows,), optional
             The discrete part of each action, if there is one.
         """
@@ -229,7 +221,9 @@ class HeadPolicy(BaseEstimator):
                 raise ValueError("labels must give the discrete action of each row of X.")
             states.actions[:] = match_labels(labels, head.classes)
         states.doses[:] = head.standardise(doses)
-        return np.where(states.actions >= 0, states.log_density(self._parameters), -np.inf)
+        low, high = head.dose_low[:, states.actions].T, head.dose_high[:, states.actions].T
+        possible = (states.actions >= 0) & ((low < high) | np.isclose(doses, low)).all(axis=1)
+        return np.where(possible, states.log_density(self._parameters), -np.inf)
 
     def _value(self, X: Any, y: Any, mixing: float) -> float:
         logged = self.behavior_policy is None and "propensity" in getattr(y, "columns", ())

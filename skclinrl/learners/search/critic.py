@@ -19,6 +19,7 @@ _L2_PENALTY = 1.0
 _MAX_SWEEPS = 50
 #: Sweeps stop when values move by less than this share of the advantages' spread.
 _TOLERANCE = 0.01
+_ROUNDING = 1e-10
 _PENALTY_GRID = np.geomspace(0.1, 1e5, 25)
 
 
@@ -61,8 +62,9 @@ class StateValues:
         return level + self._design.predict(coef)[self._design.state_of_row, 0].astype(float)
 
     def advantages(self, ratios: Array | None = None) -> Array:
-        """Fit the values of a policy, and return each row's advantage under it.
+        """Fit the values of a policy, and return each row's advantage.
 
+        That is how much better than usual the logged action turns out once the policy takes over.
         ``ratios`` are the policy's probabilities over the clinicians'; without them the policy is
         theirs. A censored episode ends in its last state's value, not in zero.
         """
@@ -76,10 +78,12 @@ class StateValues:
             terms = self._rewards + self._discount * np.roll(onward, -1)
             outcomes = accumulate_backwards(np.where(self._decided, terms, self.values), carry)
             previous, self.values = self.values, self._regress(baseline + ratios * outcomes)
-            advantages = outcomes - self.values
-            if np.linalg.norm(self.values - previous) <= _TOLERANCE * np.linalg.norm(advantages):
+            moved = np.linalg.norm(self.values - previous)
+            if moved <= _TOLERANCE * np.linalg.norm(outcomes - self.values):
                 break
-        return advantages
+        advantages = outcomes - self._regress(outcomes)
+        # Callers standardise advantages, which must not turn rounding into a signal.
+        return advantages * (np.abs(advantages) > _ROUNDING * np.abs(outcomes).max())
 
 
 class AdvantageModel(NamedTuple):

@@ -22,6 +22,8 @@ _INFORMATION_ROWS = 65_536
 _PENALTY = 0.02
 #: A standard deviation that follows the state too freely collapses onto single doses.
 _SPREAD_PENALTY = 10.0
+#: Below 1, so that mass on actions which the clinicians never take still costs likelihood.
+_CONTROL_SHARE = 0.8
 _MAX_LOG_RATIO = 3.0
 #: Iterations between renewals of the preconditioner, which changes most at first.
 _ROUNDS = (8, 16, 60)
@@ -118,8 +120,8 @@ def log_likelihood(
 ) -> list[Any]:
     """The weighted log-likelihood, and its gradients in the coefficients and the offsets.
 
-    With true propensities, each row's ratio of policy to propensity is subtracted. Its mean is 1
-    for any policy, and it cancels the noise of which action happened to be drawn.
+    With true propensities, most of each row's ratio of policy to propensity is subtracted. Its
+    mean is 1 for any policy, and it cancels the noise of which action happened to be drawn.
     """
     head = decisions.head
     own_logits = not head.independent and decisions.log_prior is None
@@ -130,8 +132,10 @@ def log_likelihood(
         if log_propensity is not None:
             log_ratios = log_density - log_propensity[rows]
             # Past the limit the exponential goes on as its tangent, so no row takes over.
-            ratios = np.exp(np.minimum(log_ratios, _MAX_LOG_RATIO))
-            value -= np.sum(ratios * np.maximum(1 + log_ratios - _MAX_LOG_RATIO, 1) - 1)
+            ratios = _CONTROL_SHARE * np.exp(np.minimum(log_ratios, _MAX_LOG_RATIO))
+            value -= np.sum(
+                ratios * np.maximum(1 + log_ratios - _MAX_LOG_RATIO, 1) - _CONTROL_SHARE
+            )
             weight = (weight - ratios).astype(weight.dtype)
         scores = tile.scores(policy) * weight
         by_action = [weight, *scores[head.n_logits :]]
@@ -159,7 +163,8 @@ def fit_weighted(
 ) -> Parameters:
     """The policy under which the logged actions are likeliest, each counted by its weight.
 
-    Equal weights clone the clinicians. Weights should have a mean near 1.
+    Weights should have a mean near 1. Without them this clones the clinicians, and true
+    propensities then make the clone more exact.
     """
     weights = (np.ones(len(decisions)) if weights is None else weights).astype(np.float32)
     parameters = state_blind(decisions) if start is None else start
