@@ -1,6 +1,5 @@
 """What a preference leads to: the decision aid, and each reward's held-out value."""
 
-import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import cycle
@@ -26,8 +25,7 @@ from skclinrl.reporting.inputs import StageRows, policy_of
 from skclinrl.reporting.labels import fit_names, named_actions, printable
 from skclinrl.reporting.tradeoffs import color_of, label_preference, style_numbers
 
-_CELL_WIDTH = 20  # characters
-_MAX_IN_CELL = 3
+_CELL_WIDTH, _CELL_LINES = 20, 4
 
 
 def aid_choices(model: Any, rows: StageRows, groups: Any, **options: Any) -> pd.DataFrame:
@@ -37,11 +35,13 @@ def aid_choices(model: Any, rows: StageRows, groups: Any, **options: Any) -> pd.
 
 
 def _cell_text(names: list[str]) -> str:
-    if len(" or ".join(names)) > _CELL_WIDTH and len(names) > _MAX_IN_CELL:
-        names = [*names[: _MAX_IN_CELL - 1], f"{len(names) - _MAX_IN_CELL + 1} others"]
+    """Whole names, the best first, while there is room."""
     if len(line := printable(" or ".join(names))) <= _CELL_WIDTH:
         return line
-    return "\nor ".join(textwrap.fill(printable(name), _CELL_WIDTH, max_lines=4) for name in names)
+    shown = fit_names([names[0], *(f"or {name}" for name in names[1:])], _CELL_WIDTH)
+    n_lines = np.cumsum([1 + name.count("\n") for name in shown])
+    n_shown = max(1, int((n_lines <= _CELL_LINES).sum()))
+    return "\n".join(shown[:n_shown] + [f"or {len(names) - n_shown} more"] * (n_shown < len(names)))
 
 
 @dataclass(eq=False, repr=False)

@@ -109,7 +109,7 @@ class PolicyComparisonDisplay(Display):
             style = {"color": color, "marker": marker, "markersize": 5}
             ax.plot(middle, rows + shift, linestyle="", **style)
             (handles[method],) = ax.plot([], [], **style)
-        for row in rows[first.loc[shown, "value"].isna()]:
+        for row in rows[first["value"].reindex(shown).isna()]:
             place = ax.get_yaxis_transform()
             ax.text(0.02, row, "no matching episode", size="small", va="center", transform=place)
         baseline = (self.table["value"] - self.table["gain"]).dropna()

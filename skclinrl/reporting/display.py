@@ -53,13 +53,13 @@ class Display(ABC):
         ax, width, height = self.ax_, _WIDTH, _HEIGHT
         if ax.yaxis_inverted():  # rows of names
             names = [text.get_text() for text in ax.get_yticklabels()]
-            pitch = self._row_height() + 0.12 * any("\n" in name for name in names)
+            pitch = self._row_height() + 0.14 * max(name.count("\n") for name in ["", *names])
             height = max(1.9, 1.1 + pitch * len(names))
             width += max(_longest_line(names) - 16, 0) / _CHARACTERS_PER_INCH
         if legend := ax.get_legend():
             names = [text.get_text() for text in legend.get_texts()]
             n_lines = sum(1 + name.count("\n") for name in names)
-            height += 0.2 * (n_lines // _legend_columns(names))
+            height += 0.18 * (n_lines // _legend_columns(names))
         return width, height
 
     def _row_height(self) -> float:
@@ -85,7 +85,7 @@ def _legend_columns(names: Sequence[str]) -> int:
 
 def add_legend(ax: Any, handles: Sequence[Any], names: Iterable[Any]) -> None:
     """A legend above the axes, where it hides nothing."""
-    names = fit_names(names)
+    names = fit_names(names, 60)
     if not names:
         return
     # Names go in afterwards, because matplotlib drops those that start with an underscore.
@@ -106,7 +106,8 @@ def add_legend(ax: Any, handles: Sequence[Any], names: Iterable[Any]) -> None:
 
 def name_rows(ax: Any, names: Iterable[Any]) -> Array:
     """Name the rows from the top down, and return their positions."""
-    names = fit_names(names)
+    names = list(names)
+    names = fit_names(names, 30 if _longest_line(map(str, names)) <= 60 else 45)
     rows = np.arange(len(names))
     ax.set_yticks(rows, names, fontsize="small", **_LITERAL)
     ax.set_ylim(max(len(names), 1) - 0.5, -0.5)

@@ -8,8 +8,8 @@ from typing import Any
 
 from skclinrl.trajectories.actions import is_joint, spell, split_actions
 
-#: Every name is cut to two lines of this many characters.
-LINE_WIDTH = 30
+#: A name is cut only beyond this many characters, since half a treatment is another treatment.
+MAX_LENGTH = 250
 
 
 def action_names(labels: Iterable[Any]) -> list[str]:
@@ -49,13 +49,9 @@ def printable(text: Any) -> str:
     return "".join(character if character.isprintable() else " " for character in str(text))
 
 
-def fit_names(names: Iterable[Any], width: int = LINE_WIDTH) -> list[str]:
-    """At most two lines each. Names that this makes alike are numbered."""
-    fitted = []
-    for name in map(printable, names):
-        lines = textwrap.wrap(name, width) or [""]
-        if len(lines) > 2:  # long names tend to differ at their ends
-            lines = [lines[0], "…" + name[1 - width :].lstrip()]
-        fitted.append("\n".join(lines))
+def fit_names(names: Iterable[Any], width: int) -> list[str]:
+    """Wrapped into lines of ``width`` characters. Names that come out alike are numbered."""
+    cut = (name[:MAX_LENGTH] + "…" * (len(name) > MAX_LENGTH) for name in map(printable, names))
+    fitted = [textwrap.fill(name, width) for name in cut]
     counts = Counter(fitted)
     return [name if counts[name] == 1 else f"{name} [{i}]" for i, name in enumerate(fitted, 1)]

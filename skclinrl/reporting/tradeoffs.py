@@ -22,10 +22,9 @@ from skclinrl.reporting.display import (
     name_rows,
 )
 from skclinrl.reporting.inputs import StageRows
+from skclinrl.reporting.labels import printable
 
 _DASHES = ("-", "--", "-.", ":")
-_HATCHES = ("", "///", "...", "xxx")
-_MAX_NAMED = 2 * len(COLORS)
 
 
 def style_numbers(actions: Iterable[str], important: Iterable[str]) -> dict[str, int]:
@@ -36,13 +35,13 @@ def style_numbers(actions: Iterable[str], important: Iterable[str]) -> dict[str,
     """
     named = list(actions)
     if len(named) > len(COLORS):
-        named = list(dict.fromkeys(important))[:_MAX_NAMED]
+        named = list(dict.fromkeys(important))[: len(COLORS)]
     return {action: number for number, action in enumerate(named)}
 
 
 def color_of(number: int | None) -> str:
     """The colour of one of :func:`style_numbers`."""
-    return GREY if number is None else COLORS[number % len(COLORS)]
+    return GREY if number is None else COLORS[number]
 
 
 def label_preference(ax: Any, rewards: Sequence[str], y: Any) -> None:
@@ -143,14 +142,14 @@ class RewardPlaneDisplay(Display):
 
     def _draw(self, ax: Any) -> None:
         frontier = _frontier(self.values)
-        numbers, handles = style_numbers(self.values.index, frontier), {}
+        spread = np.linspace(0, len(frontier) - 1, len(COLORS)).round().astype(int)
+        numbers, handles = style_numbers(self.values.index, [frontier[i] for i in spread]), {}
         ax.plot(*self.values.loc[frontier].to_numpy().T, **GUIDE)
         for action, x, y in self.values.itertuples(name=None):
             number = numbers.get(action)
             style: dict[str, Any] = {"marker": ".", "zorder": 1}
-            if number is not None:  # the second round of colours takes other shapes
-                shape = MARKERS[(number + number // len(COLORS)) % len(MARKERS)]
-                style = {"marker": shape, "ms": 9, "mec": INK, "mew": 0.5}
+            if number is not None:
+                style = {"marker": MARKERS[number], "ms": 9, "mec": INK, "mew": 0.5}
             (point,) = ax.plot(x, y, linestyle="", color=color_of(number), **style)
             handles[None if number is None else action] = point
         _add_action_legend(ax, handles)
@@ -192,7 +191,7 @@ class PreferenceCurveDisplay(Display):
                 style = {"linestyle": _DASHES[number % len(_DASHES)], "linewidth": 1.8}
             (line,) = ax.plot(knots, curve.to_numpy(), color=color_of(number), **style)
             handles[None if number is None else action] = line
-        for switch in ranges["low"].iloc[1:]:
+        for switch in ranges["low"].iloc[1:] if len(ranges) <= len(COLORS) else ():
             ax.axvline(switch, **GUIDE | {"linewidth": 0.7})
         _add_action_legend(ax, handles, envelope=envelope)
         label_preference(ax, self.rewards, "Q: expected weighted reward")
@@ -252,13 +251,12 @@ class PreferenceRangeDisplay(Display):
         name_rows(ax, groups)
         for action, part in self.ranges.assign(row=codes).groupby("action"):
             number = numbers.get(action)
-            hatch = _HATCHES[(number or 0) // len(COLORS)]
-            style = {"color": color_of(number), "hatch": hatch, "edgecolor": "white"}
+            style = {"color": color_of(number), "edgecolor": "white"}
             widths = part["high"] - part["low"]
             bars = ax.barh(part["row"], widths, 0.94, part["low"], linewidth=0.5, **style)
             handles[None if number is None else action] = bars
             # Names that fit go on the bars too, so that colour is not the only cue.
-            names = np.where(widths > 0.03 + 0.02 * len(str(action)), str(action), "")
+            names = np.where(widths > 0.03 + 0.02 * len(str(action)), printable(action), "")
             ink = "white" if style["color"] == BLUE else "black"
             ax.bar_label(bars, names, label_type="center", fontsize="small", color=ink)
         _add_action_legend(ax, handles)

@@ -27,6 +27,8 @@ from skclinrl.reporting.display import (
 )
 from skclinrl.reporting.inputs import Evaluations, check_evaluation, named_evaluations
 
+_NO_WEIGHT = "Every episode has a weight of zero."
+
 
 @dataclass(eq=False, repr=False)
 class PropensityDisplay(Display):
@@ -82,6 +84,10 @@ class LogWeightDisplay(Display):
 
     def _draw(self, ax: Any) -> None:
         finite = self.log_weights[np.isfinite(self.log_weights)]
+        omitted = {"of weight zero": len(self.log_weights) - len(finite)}
+        label_axes(ax, "Natural log of the episode's weight", "Episodes", omitted=omitted)
+        if not len(finite):
+            return say(ax, _NO_WEIGHT)
         edges = bin_edges(finite)
         ax.hist(finite, edges, color=SKY)
         lines = {"weight 1": ax.axvline(0, **GUIDE)}
@@ -89,8 +95,6 @@ class LogWeightDisplay(Display):
             if limit > 0 and edges[0] < np.log(limit) < edges[-1]:
                 lines[f"clipped at {limit:g}"] = ax.axvline(np.log(limit), color=RED)
         add_legend(ax, list(lines.values()), lines)
-        omitted = {"of weight zero": len(self.log_weights) - len(finite)}
-        label_axes(ax, "Natural log of the episode's weight", "Episodes", omitted=omitted)
         whole_numbers(ax.yaxis)
 
 
@@ -183,7 +187,7 @@ class CumulativeRatioDisplay(Display):
             ax.axhline(0, **GUIDE)
             whole_numbers(ax.xaxis)
         else:
-            say(ax, "Every episode has a weight of zero.")
+            say(ax, _NO_WEIGHT)
         add_legend(ax, list(lines.values()), lines)
         omitted = {"of weight zero": self.n_zero}
         label_axes(ax, "Decisions so far", "Log of the cumulative ratio", omitted=omitted)
