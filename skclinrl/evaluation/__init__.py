@@ -5,6 +5,7 @@ from skclinrl.evaluation.diagnostics import Diagnostics
 from skclinrl.evaluation.estimators import (
     Estimate,
     doubly_robust,
+    fading_doubly_robust,
     importance_sampling,
     per_decision_importance_sampling,
     per_decision_weighted_importance_sampling,
@@ -27,6 +28,7 @@ __all__ = [
     "bca_bounds",
     "bootstrap",
     "doubly_robust",
+    "fading_doubly_robust",
     "fitted_q_evaluation",
     "importance_sampling",
     "per_decision_importance_sampling",

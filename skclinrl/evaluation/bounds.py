@@ -10,6 +10,7 @@ from skclinrl._typing import Array
 from skclinrl.evaluation import resampling
 from skclinrl.evaluation.betting import betting_lower_bound
 from skclinrl.evaluation.likelihood import likelihood_lower_bound
+from skclinrl.evaluation.settings import MODEL_TRUSTING
 from skclinrl.evaluation.support import unseen_mass
 from skclinrl.evaluation.weighting import Weighting
 from skclinrl.evaluation.weights import (
@@ -30,14 +31,13 @@ def sampling_bounds(
 ) -> tuple[float, float]:
     """One-sided bounds on the value of ``first``, less that of ``second`` if there is one."""
     settings, patients = first.cohort.settings, first.cohort.episodes.patients
+    method = "wdr" if method in MODEL_TRUSTING else method
     signed = [(first, 1)] if second is None else [(first, 1), (second, -1)]
     if settings.bound == "likelihood":
         return _likelihood_bounds(signed, method, return_range)
     if settings.bound == "betting":
         mirrored = [(weighting, -sign) for weighting, sign in signed]
         return _betting_bound(signed, return_range), -_betting_bound(mirrored, return_range)
-    # Resampling a model's predictions would ignore the model's error.
-    method = "wdr" if method == "fqe" else method
     estimate = first.estimate(method)
     if second is not None:
         estimate -= second.estimate(method)

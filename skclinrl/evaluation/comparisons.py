@@ -12,7 +12,7 @@ from skclinrl._runtime import progress
 from skclinrl._typing import Array
 from skclinrl.evaluation.cohort import Cohort
 from skclinrl.evaluation.inference import infer
-from skclinrl.evaluation.settings import METHODS, Settings
+from skclinrl.evaluation.settings import METHODS, MODEL_TRUSTING, Settings
 from skclinrl.evaluation.weighting import Weighting
 from skclinrl.evaluation.weights import effective_sample_size, relative_weights
 from skclinrl.trajectories.columns import read_labels, refuse, require_columns
@@ -22,7 +22,7 @@ from skclinrl.trajectories.schema import locator
 _VALUE = ("value", "lower_bound", "upper_bound")
 _GAIN = ("gain", "gain_lower_bound", "gain_upper_bound")
 _COLUMNS = [*_VALUE, *_GAIN, "effective_sample_size"]
-_MODEL_METHODS = ("wdr", "dr", "fqe")
+_MODEL_METHODS = ("wdr", "dr", *MODEL_TRUSTING)
 _MAX_MODELLED_CONSTANTS = 10
 MAX_SUBGROUPS = 100
 

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from skclinrl._parameters import check_number
 from skclinrl._typing import Array
 from skclinrl.evaluation.rewards import discount
 from skclinrl.evaluation.weights import (
@@ -23,7 +24,9 @@ from skclinrl.evaluation.weights import (
     absolute_weights,
     by_step,
     clip_log_weights,
+    cumulative_log_weights,
     episode_sums,
+    longest_memory,
     patient_sums,
     relative_weights,
     steps_of,
@@ -102,12 +105,13 @@ def _whole(log_ratios: Array, rewards: Array, lengths: Array, gamma: float) -> t
 
 
 def _stepwise(
-    log_ratios: Array, rewards: Array, lengths: Array, gamma: float
+    log_ratios: Array, rewards: Array, lengths: Array, gamma: float, memory: float = 1.0
 ) -> tuple[Array, Array]:
     lengths = np.asarray(lengths)
     outcomes = by_step(_discounted(rewards, lengths, gamma), lengths)
     # An episode that has ended keeps its weight, so that every step is a mean over all episodes.
-    log_weights = by_step(_discounted(log_ratios, lengths, 1), lengths).cumsum(axis=1)
+    log_weights = by_step(_discounted(log_ratios, lengths, 1), lengths)
+    log_weights = cumulative_log_weights(log_weights, memory)
     matters = outcomes.any(axis=0)
     return log_weights[:, matters], outcomes[:, matters]
 
@@ -121,12 +125,13 @@ def _doubly_robust(
     gamma: float,
     clip: Clip,
     normalise: bool,
+    memory: float = 1.0,
 ) -> Estimate:
     ends = np.cumsum(lengths)
     following = np.roll(v, -1)
     following[ends - 1] = 0
     errors = rewards + gamma * following - q
-    correction = _weigh(*_stepwise(log_ratios, errors, lengths, gamma), clip, normalise)
+    correction = _weigh(*_stepwise(log_ratios, errors, lengths, gamma, memory), clip, normalise)
     return correction - mean_of(-np.asarray(v)[ends - lengths])
 
 
@@ -192,3 +197,26 @@ def weighted_doubly_robust(
 ) -> Estimate:
     """:func:`doubly_robust` with the weights normalised at every step."""
     return _doubly_robust(log_ratios, rewards, lengths, q, v, gamma, clip, normalise=True)
+
+
+def fading_doubly_robust(
+    log_ratios: Array,
+    rewards: Array,
+    lengths: Array,
+    q: Array,
+    v: Array,
+    *,
+    gamma: float = 1.0,
+    clip: Clip = None,
+    memory: float | None = None,
+) -> Estimate:
+    """:func:`weighted_doubly_robust` with weights that forget old decisions, for long episodes.
+
+    Each step keeps the share ``memory`` of the weight before it. That trades the variance of
+    weighing the distant past for trust that the model has it right. By default the memory is the
+    longest at which the rows' effective share is still ``min(0.5, 8 / sqrt(n_episodes))``.
+    """
+    if memory is None:
+        memory = longest_memory(_discounted(log_ratios, lengths, 1), np.asarray(lengths))
+    check_number("memory", memory, 0, 1)
+    return _doubly_robust(log_ratios, rewards, lengths, q, v, gamma, clip, True, memory)

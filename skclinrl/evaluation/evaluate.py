@@ -11,6 +11,7 @@ from skclinrl.evaluation.diagnostics import diagnose
 from skclinrl.evaluation.inference import infer
 from skclinrl.evaluation.result import EvaluationArrays, PolicyEvaluation
 from skclinrl.evaluation.sensitivity import sensitivity
+from skclinrl.evaluation.settings import MODEL_TRUSTING
 from skclinrl.evaluation.weighting import Weighting
 
 
@@ -39,7 +40,7 @@ def _assumptions(cohort: Cohort) -> list[str]:
         )
     if episodes.n_severed:
         notes.append(f"{episodes.n_severed} episode(s) with rows missing were left out.")
-    if settings.method == "fqe":
+    if settings.method in MODEL_TRUSTING:
         notes.append("The value rests on a model of Q; the bounds are the doubly robust ones.")
     return notes
 

@@ -48,9 +48,10 @@ class WISEvaluator(BaseEstimator):
         The discount per step.
     clip : (float, float), optional
         Limits on the weights. They bias the estimate; the first two bounds below ignore them.
-    method : {"wis", "is", "pdwis", "pdis", "wdr", "dr", "fqe"}, default="wis"
+    method : {"wis", "is", "pdwis", "pdis", "wdr", "dr", "fdr", "fqe"}, default="wis"
         Importance sampling of whole episodes or per decision, or doubly robust, each weighted or
-        not; or fitted Q evaluation. The last three cross-fit a model of Q.
+        not; doubly robust with fading weights; or fitted Q evaluation. The last four cross-fit a
+        model of Q.
     bound : {"likelihood", "betting", "bootstrap", "bca", "t"}, default="likelihood"
         Empirical likelihood and the finite-sample betting bound allow for weights that the sample
         has not seen. The other three do not, and fail when weights have a tail.

@@ -16,7 +16,8 @@ from skclinrl.trajectories.splitting import assign_folds
 
 _N_FOLDS = 3
 _N_COMPONENTS = 128
-_L2_PENALTY, _SHARED = 30.0, 0.03
+#: Light, because noise averages out over the states and shrinkage does not.
+_L2_PENALTY, _SHARED = 3.0, 0.1
 
 
 class FittedQ(NamedTuple):

@@ -16,8 +16,11 @@ METHODS = {
     "pdis": "per-decision importance sampling",
     "wdr": "weighted doubly robust",
     "dr": "doubly robust",
+    "fdr": "doubly robust with fading weights",
     "fqe": "fitted Q evaluation",
 }
+#: These lean on a model for what the weights cannot vouch for, so their bounds are those of "wdr".
+MODEL_TRUSTING = ("fdr", "fqe")
 BOUNDS = {
     "likelihood": "empirical likelihood",
     "betting": "betting",

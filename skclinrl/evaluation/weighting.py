@@ -30,9 +30,13 @@ _FROM_WEIGHTS = {
     "pdis": estimators.per_decision_importance_sampling,
     "pdwis": estimators.per_decision_weighted_importance_sampling,
 }
-_FROM_MODEL = {"dr": estimators.doubly_robust, "wdr": estimators.weighted_doubly_robust}
+_FROM_MODEL = {
+    "dr": estimators.doubly_robust,
+    "wdr": estimators.weighted_doubly_robust,
+    "fdr": estimators.fading_doubly_robust,
+}
 #: For each method, the unbiased one that is a plain mean over episodes.
-_UNBIASED = {"wis": "is", "pdwis": "pdis", "wdr": "dr", "fqe": "dr"}
+_UNBIASED = {"wis": "is", "pdwis": "pdis", "wdr": "dr"}
 
 
 class Weighting:

@@ -1,5 +1,6 @@
 """Importance weights, kept as logarithms so that long episodes neither overflow nor vanish."""
 
+from itertools import pairwise
 from typing import TypeAlias
 
 import numpy as np
@@ -10,6 +11,7 @@ from skclinrl._typing import Array
 Clip: TypeAlias = tuple[float, float] | None
 
 MAX_CELLS = 200_000_000
+_MEMORIES = (0.5, 0.7, 0.8, 0.9, 0.95, 0.98, 1.0)
 
 
 def mixed_log_ratios(log_policy: Array, log_behavior: Array, mixing: float | Array) -> Array:
@@ -41,6 +43,33 @@ def by_step(values: Array, lengths: Array) -> Array:
     matrix = np.zeros(running.shape)
     matrix[running] = values
     return matrix
+
+
+def cumulative_log_weights(log_ratios: Array, memory: float = 1.0) -> Array:
+    """From a matrix of episodes by steps, the log weight up to each step.
+
+    Each step keeps the share ``memory`` of the weight before it and resets the rest to 1, so the
+    weights average 1 whatever the memory.
+    """
+    if memory == 1:
+        return log_ratios.cumsum(axis=1)
+    log_weights = log_ratios.T.copy()
+    if memory > 0:
+        for before, now in pairwise(log_weights):
+            now += np.logaddexp(before + np.log(memory), np.log1p(-memory))
+    return log_weights.T
+
+
+def longest_memory(log_ratios: Array, lengths: Array) -> float:
+    """The most memory that leaves enough effective rows. It tends to 1 as episodes accumulate."""
+    matrix, running = by_step(log_ratios, lengths), by_step(np.ones(len(log_ratios)), lengths) > 0
+    needed, chosen = min(0.5, 8 / np.sqrt(len(lengths))) * len(log_ratios), 0.0
+    for memory in _MEMORIES:
+        weights = relative_weights(cumulative_log_weights(matrix, memory)[running])
+        if effective_sample_size(weights) < needed:
+            break
+        chosen = memory
+    return chosen
 
 
 def clip_log_weights(log_weights: Array, clip: Clip) -> Array:

@@ -81,7 +81,7 @@ def test_with_mild_weights_the_default_is_about_as_tight_as_the_bootstrap():
 
 
 @pytest.mark.parametrize("bound", ["likelihood", "betting", "bootstrap", "bca", "t"])
-@pytest.mark.parametrize("method", ["wis", "is", "pdwis", "pdis", "wdr", "dr", "fqe"])
+@pytest.mark.parametrize("method", ["wis", "is", "pdwis", "pdis", "wdr", "dr", "fdr", "fqe"])
 def test_every_method_and_bound_finds_the_true_value(method, bound):
     X, y = ward(3000, 1, confounding=0.3)
     options = {"confidence_level": 0.999, "random_state": 0}

@@ -58,6 +58,16 @@ def test_each_estimator_equals_its_formula(name, seed):
     assert estimate.value == pytest.approx(reference(name, *episodes, gamma, clip or (0, np.inf)))
 
 
+def test_fading_weights_by_hand_and_with_full_memory():
+    log_ratios, lengths = np.log([3.0, 2.0, 1.0, 1.0]), np.array([2, 2])
+    data = log_ratios, np.array([0.0, 1.0, 0.0, 0.0]), lengths, np.zeros(4), np.zeros(4)
+    weight = 2 * (0.5 * 3 + 0.5)
+    assert skclinrl.fading_doubly_robust(*data, memory=0.5).value == pytest.approx(
+        weight / (weight + 1)
+    )
+    assert skclinrl.fading_doubly_robust(*data, memory=1).value == pytest.approx(6 / 7)
+
+
 @pytest.mark.parametrize("log_ratio", [-2.0, 2.0])
 def test_weights_far_beyond_floating_point_still_normalise(log_ratio):
     log_ratios, rewards = np.full(6000, log_ratio), np.zeros(6000)

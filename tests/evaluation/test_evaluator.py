@@ -174,7 +174,7 @@ def lose_the_sick(n_episodes, seed):
     return table[lost.groupby(table["stay"]).cumsum() - lost == 0]
 
 
-@pytest.mark.parametrize("method", ["wis", "pdwis", "wdr", "fqe"])
+@pytest.mark.parametrize("method", ["wis", "pdwis", "wdr", "fdr", "fqe"])
 def test_censoring_weights_recover_the_value_that_complete_cases_miss(method):
     X, y = build(lose_the_sick(4000, 0), terminal="done")
     complete = y.groupby("episode").filter(lambda rows: rows["terminal"].any())
@@ -199,7 +199,7 @@ def test_compare_puts_every_method_beside_the_baselines():
     table = WISEvaluator(DRUG).fit(X, y).compare(X, y, {"mostly": Fixed(drug=0.8, none=0.2)})
     truth = {"clinicians": 0.5, "policy": 1, "mostly": 0.8, "random": 0.5}
     truth |= {"always drug": 1, "always none": 0}
-    assert len(table) == 1 + 5 * 7
+    assert len(table) == 1 + 5 * 8
     assert_allclose(table["value"], table.index.get_level_values(0).map(truth), atol=0.2)
 
 
