@@ -14,8 +14,10 @@ from skclinrl.trajectories.view import take_rows
 
 T = TypeVar("T")
 
-#: Features past this many bytes are computed again on each visit.
-CACHE_BYTES = 2**29
+#: Past this many bytes, bounded features are cached as 16-bit integers, to 2e-5 of their range.
+EXACT_CACHE_BYTES = 2**29
+#: Past this many, features are computed again on each visit, which about doubles a fit's time.
+CACHE_BYTES = 2**31
 _PROBE_ROWS = 8192
 #: Below this many values single precision would save no time worth having.
 _SINGLE_PRECISION_VALUES = 2**20
@@ -43,10 +45,53 @@ def distinct_rows(values: Array) -> tuple[Array, Array]:
     return np.arange(len(values)), np.arange(len(values))
 
 
+class _FeatureStore:
+    """The basis at some rows of ``inputs``: cached as far as memory allows, else recomputed."""
+
+    def __init__(self, basis: Basis, inputs: Any, rows: Array, dtype: type):
+        self.basis, self.dtype = basis, dtype
+        self.step: Array | None = None
+        stored: np.dtype = np.dtype(dtype)
+        large = len(rows) * basis.n_outputs * stored.itemsize > EXACT_CACHE_BYTES
+        if large and dtype is np.float32 and basis.bounds is not None:
+            self.step, stored = (basis.bounds / 32767).astype(dtype), np.dtype(np.int16)
+        n_tiles = CACHE_BYTES // (basis.tile * basis.n_outputs * stored.itemsize)
+        self.cache = np.empty((min(n_tiles * basis.tile, len(rows)), basis.n_outputs), stored)
+        self.uncached = take_rows(inputs, rows[len(self.cache) :])
+
+        def fill(tile: slice) -> None:
+            features = basis.transform(take_rows(inputs, rows[tile]), dtype)
+            self.cache[tile] = features if self.step is None else np.rint(features / self.step)
+
+        map_tiles(fill, len(self.cache), basis.tile)
+
+    def _cached(self, states: slice | Array) -> Array:
+        if self.step is None:
+            return self.cache[states]
+        features: Array = self.cache[states].astype(self.dtype)
+        features *= self.step
+        return features
+
+    def tile(self, states: slice) -> Array:
+        start, stop = states.start - len(self.cache), states.stop - len(self.cache)
+        if start < 0:
+            return self._cached(states)
+        return self.basis.transform(slice_rows(self.uncached, slice(start, stop)), self.dtype)
+
+    def take(self, states: Array) -> Array:
+        n_cached = int(np.searchsorted(states, len(self.cache)))
+        cached = self._cached(states[:n_cached])
+        if n_cached == len(states):
+            return cached
+        inputs = take_rows(self.uncached, states[n_cached:] - len(self.cache))
+        return np.vstack([cached, self.basis.transform(inputs, self.dtype)])
+
+
 class Design:
     """The basis at each distinct state, with the rows' actions (-1 where there is none).
 
-    States are ordered by action, so that a tile rarely holds more than one.
+    States are ordered by action, so that a tile rarely holds more than one. ``distinct`` is the
+    result of :func:`distinct_rows`, if that is at hand; ``precise`` forbids single precision.
 
     Attributes
     ----------
@@ -73,20 +118,8 @@ class Design:
         self.row_of_state, self.state_of_row = examples[order], rank[states]
         self.n_states, self.tile = len(order), basis.tile
         large = self.n_states * basis.n_outputs > _SINGLE_PRECISION_VALUES
-        self.dtype = np.float32 if large and not precise else np.float64
-
-        inputs = basis.inputs(X, values)
-        tile_bytes = self.tile * basis.n_outputs * np.dtype(self.dtype).itemsize
-        n_cached = CACHE_BYTES // tile_bytes * self.tile
-        self._cache = np.empty((min(n_cached, self.n_states), basis.n_outputs), self.dtype)
-        self._uncached = take_rows(inputs, self.row_of_state[len(self._cache) :])
-
-        def fill(tile: slice) -> None:
-            self._cache[tile] = basis.transform(
-                take_rows(inputs, self.row_of_state[tile]), self.dtype
-            )
-
-        map_tiles(fill, len(self._cache), self.tile)
+        self.dtype: type = np.float32 if large and not precise else np.float64
+        self._store = _FeatureStore(basis, basis.inputs(X, values), self.row_of_state, self.dtype)
         self._index_tiles()
 
     def _index_tiles(self) -> None:
@@ -109,25 +142,12 @@ class Design:
         return np.bincount(self._slots, weights[self.decisions], size).reshape(-1, self.tile)
 
     def features(self, states: Array) -> Array:
-        """The basis at ``states``, given in increasing order."""
-        n_cached = int(np.searchsorted(states, len(self._cache)))
-        cached = self._cache[states[:n_cached]]
-        if n_cached == len(states):
-            return cached
-        inputs = take_rows(self._uncached, states[n_cached:] - len(self._cache))
-        return np.vstack([cached, self.basis.transform(inputs, self.dtype)])
+        """The basis at ``states``, given in increasing order, as a new array."""
+        return self._store.take(states)
 
     def map(self, work: Callable[[slice, Array], T]) -> list[T]:
         """Call ``work(states, features)`` on each tile of states, on all cores."""
-        n_cached = len(self._cache)
-
-        def visit(tile: slice) -> T:
-            if tile.start < n_cached:
-                return work(tile, self._cache[tile])
-            inputs = slice_rows(self._uncached, slice(tile.start - n_cached, tile.stop - n_cached))
-            return work(tile, self.basis.transform(inputs, self.dtype))
-
-        return map_tiles(visit, self.n_states, self.tile)
+        return map_tiles(lambda tile: work(tile, self._store.tile(tile)), self.n_states, self.tile)
 
     def predict(self, coef: Array) -> Array:
         """``features @ coef`` at each distinct state. Index it with ``state_of_row`` for rows."""
@@ -149,10 +169,13 @@ class Design:
 
     def action_sums(self, *weights: Array) -> Array:
         """Each action's sum of weight times features: (len(weights), n_actions, n_outputs)."""
-        blocks = np.stack([self._blocks(w) for w in weights], axis=1, dtype=self.dtype)
+        blocks: Array = np.stack([self._blocks(w) for w in weights], axis=1, dtype=self.dtype)
 
         def work(tile: slice, features: Array) -> Array:
-            return blocks[self._lines(tile)].reshape(-1, self.tile)[:, : len(features)] @ features
+            block = blocks[self._lines(tile)].reshape(-1, self.tile)[:, : len(features)]
+            if len(block) <= 2:  # products with vectors do not repack the features
+                return (block[:, None] @ features)[:, 0]
+            return block @ features
 
         lines = np.concatenate(self.map(work)).reshape(len(blocks), -1)
         return (self._gather @ lines).reshape(self.n_actions, len(weights), -1).swapaxes(0, 1)

@@ -58,6 +58,8 @@ def _inverse(
     design: Design, states: Array, weights: Array, penalty: Array
 ) -> Callable[[Array], Array]:
     """A function that applies the inverse of one action's penalised Gram matrix."""
+    if not len(states):
+        return lambda vector: vector / penalty
     if len(states) < 0.7 * len(penalty):
         features = _weighted_features(design, states, weights).astype(float, copy=False)
         # Woodbury's identity is cheaper for a rare action, but cancels if the penalty is slight.
@@ -74,6 +76,7 @@ class StateRidge:
     """Ridge regression on the state alone, with a free intercept, over a design's decisions."""
 
     def __init__(self, design: Design, penalty: float, gram: Array | None = None):
+        self.design = design
         self.counts = np.bincount(design.state_of_row[design.decisions], minlength=design.n_states)
         states = np.flatnonzero(self.counts)
         self.gram = _gram(design, states, self.counts[states], penalty) if gram is None else gram
@@ -83,6 +86,12 @@ class StateRidge:
     def solve(self, sums: Array) -> Array:
         """Coefficients from the sum over decisions of features times targets."""
         return _solve(self._factor, sums)
+
+    def fitted(self, targets: Array) -> Array:
+        """The fit to one target per row of the design, on each of those rows."""
+        design, mean = self.design, targets[self.design.decisions].mean()
+        coef = self.solve(design.action_sums(targets - mean)[0].sum(axis=0))
+        return mean + design.predict(coef).astype(float)[design.state_of_row]
 
     def whiten(self, directions: Array) -> Array:
         """A matrix ``S`` with ``S @ S.T`` the inverse, if ``directions @ directions.T`` is I."""
@@ -124,9 +133,12 @@ class ActionRidge:
                 f"{design.n_actions} actions with {width} features each need more than "
                 f"{MAX_FACTOR_BYTES >> 30} GB. Lower n_components, or merge rare actions."
             )
-        self._inverses = map_tiles(
-            lambda action: _inverse(design, *taken[action.start], self.penalty), len(taken), 1
-        )
+
+        def factorise(action: slice) -> Callable[[Array], Array]:
+            states, totals = taken[action.start]
+            return _inverse(design, states, totals, self.penalty)
+
+        self._inverses = map_tiles(factorise, len(taken), 1)
         if shared is None:
             self._unit = self._solve_each(design.action_sums(self.weights)[0])
         elif not isinstance(shared, StateRidge):

@@ -30,6 +30,8 @@ class Basis(ABC):
     #: How many leading features describe trends across all states, as opposed to local detail.
     n_broad: int = 1
     dtype: type = np.float64
+    #: The largest size of each feature, if there is one.
+    bounds: Array | None = None
 
     @property
     def tile(self) -> int:
@@ -68,7 +70,7 @@ class LinearBasis(Basis):
         self.n_outputs = 1 + values.shape[1]
 
     def transform(self, inputs: Any, dtype: type | None = None) -> Array:
-        features = np.empty((len(inputs), self.n_outputs), dtype or self.dtype)
+        features: Array = np.empty((len(inputs), self.n_outputs), dtype or self.dtype)
         features[:, 0] = 1
         np.subtract(self.columns(inputs), self.centre, out=features[:, 1:])
         return features
@@ -149,6 +151,9 @@ class FourierBasis(Basis):
         self.weights = np.zeros((self.n_broad, self.n_outputs), self.dtype)
         self.weights[:, self.n_broad :] = np.vstack([phases, frequencies])
         self.amplitude = float(np.sqrt(2 / n_components))
+        self.bounds = np.full(self.n_outputs, self.amplitude)
+        self.bounds[: self.n_broad] = _MAX_DEVIATIONS / self.standardise.spread
+        self.bounds[0] = 1
 
     def transform(self, inputs: Any, dtype: type | None = None) -> Array:
         head = self.standardise(inputs, dtype or self.dtype)

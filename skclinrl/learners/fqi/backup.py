@@ -14,6 +14,8 @@ from skclinrl.learners.fqi.support import SupportModel, advantage_spread, restri
 from skclinrl.trajectories.view import Episodes
 
 _MIN_OVERLAP = 0.05
+#: What the steps of an average episode cost in all, as a share of the returns' spread.
+_IMPATIENCE = 0.02
 
 #: Q at (a tile of states, their features, some actions), of shape (n_actions, n_states).
 TileValues: TypeAlias = Callable[[slice, Array, Array], Array]
@@ -30,7 +32,7 @@ def value_range(rewards: Array, last: Array, gamma: float, longest: int) -> tupl
     """The lowest and the highest return that the logged rewards allow.
 
     ``last`` marks the decisions that ended an episode. Without discounting, no episode is taken
-    to last beyond ``longest`` steps.
+    to last beyond ``longest`` steps, and one that never ends has no final reward.
     """
 
     def highest(rewards: Array) -> float:
@@ -38,30 +40,44 @@ def value_range(rewards: Array, last: Array, gamma: float, longest: int) -> tupl
         final = rewards[last].max(initial=-np.inf)
         if gamma < 1:
             return float(max(final, running / (1 - gamma)))
-        return float((final if last.any() else 0) + max(running, 0) * longest)
+        if last.all():
+            return float(final)
+        return float(max(final, 0) + max(running, 0) * longest)
 
     return -highest(-rewards) + 0.0, highest(rewards)
 
 
 class Transitions:
-    """The logged rewards under a discount, with what they imply about any value."""
+    """The logged rewards under a discount, with what they imply about any value.
 
-    def __init__(self, episodes: Episodes, gamma: float):
+    If ``impatient`` and undiscounted, each step that does not end the episode pays a small toll.
+    """
+
+    def __init__(self, episodes: Episodes, gamma: float, *, impatient: bool = False):
         self.decisions = episodes.decisions
         self.censored = np.flatnonzero(episodes.actions < 0)
         self.rewards = episodes.single_reward("FittedQIteration")
+        # Censored episodes may be pieces of one, so their lengths are no limit.
+        longest = len(self.rewards) if episodes.censored.any() else int(episodes.lengths.max())
         self.discounts = gamma * (episodes.successors >= 0)
         self.returns = accumulate_backwards(self.rewards, self.discounts)
         rewards, last = self.rewards[self.decisions], episodes.successors[self.decisions] < 0
-        self.low, self.high = value_range(rewards, last, gamma, episodes.lengths.max())
+        self.low, self.high = value_range(rewards, last, gamma, longest)
+        self.endless = gamma == 1 and not last.any()
         #: The size of a difference in value that matters.
-        self.scale = float(max(self.returns.std(), rewards.std())) or abs(rewards[0]) or 1.0
-        if self.scale < 1e-6 * np.abs(rewards).max():  # constant but for rounding
-            self.scale = float(np.abs(rewards).max())
+        self.scale = float(max(self.returns.std(), rewards.std()))
+        if self.scale <= 1e-9 * np.abs(rewards).max():  # constant, but for rounding
+            self.scale = float(np.abs(rewards).max()) or 1.0
+        self.largest = max(-self.low, self.high, self.scale)
+        # Undiscounted, putting off a sure outcome ties with taking it, and can be chosen for ever.
+        self.toll = 0.0
+        if impatient and gamma == 1:
+            self.toll = _IMPATIENCE * self.scale / episodes.lengths.mean()
 
     def targets(self, values: Array, trace_decay: float = 0.0) -> Array:
         """Reward plus the successor's value, or for a share ``trace_decay`` its own target."""
-        terms = self.rewards + (1 - trace_decay) * self.discounts * np.roll(values, -1)
+        following = (1 - trace_decay) * np.roll(values, -1) - self.toll
+        terms = self.rewards + self.discounts * following
         if not trace_decay:
             return terms
         # A censored row has no target of its own, only a value.
@@ -85,23 +101,29 @@ class Maximiser:
     """Takes the penalised maximum over each logged state's allowed actions.
 
     A tile computes Q only for the actions that it can use, which with sticky treatments are few.
+    Without ``support``, every action is allowed and none is penalised.
 
     Attributes
     ----------
     overlap : ndarray of shape (n_decisions,)
         The chance that the clinicians would have done something else, or a little more.
-    mean_leverage : float
     """
 
-    def __init__(self, design: Design, states: States, support: SupportModel, min_support: float):
+    def __init__(
+        self, design: Design, states: States, support: SupportModel | None, min_support: float
+    ):
         self.design = design
-        leverage = np.empty(design.n_states, design.dtype)
+        if support is None:
+            everything = np.arange(design.n_actions)
+            tiles = (slice(start, None) for start in range(0, design.n_states, design.tile))
+            self._tiles = tuple(_TileChoices(everything, design.actions_in(t), None) for t in tiles)
+            self.overlap = np.ones(len(design.decisions))
+            return
 
         def prepare(tile: slice, features: Array) -> tuple[_TileChoices, Array]:
             logged, here = design.actions_in(tile), states.take(design.row_of_state[tile])
             propensity = support.propensity(here, features)
-            leverage[tile] = support.leverage(features)
-            spread = advantage_spread(propensity, leverage[tile])
+            spread = advantage_spread(propensity, support.leverage(features))
             allowed, doubt = restrict(propensity, spread, here.feasible, min_support)
             actions = np.union1d(np.flatnonzero(allowed.any(axis=0)), logged)
             doubt = np.where(allowed.T[actions], doubt.T[actions], np.inf)
@@ -110,7 +132,6 @@ class Maximiser:
 
         self._tiles, chosen = zip(*design.map(prepare), strict=True)
         self.overlap = np.maximum(1 - design.at_decisions(list(chosen)), _MIN_OVERLAP, dtype=float)
-        self.mean_leverage = float(leverage[design.state_of_row[design.decisions]].mean())
 
     def __call__(self, q_values: TileValues, penalty: Array) -> tuple[Array, Array]:
         """The best penalised value on each row, and Q of the logged action at each decision.
@@ -119,7 +140,7 @@ class Maximiser:
         """
         design = self.design
         # Zero times an infinite doubt is undefined.
-        price = np.maximum(penalty, 1e-30).astype(design.dtype)[:, None]
+        price: Array = np.maximum(penalty, 1e-30).astype(design.dtype)[:, None]
 
         def work(tile: slice, features: Array) -> tuple[Array, Array]:
             choices = self._tiles[tile.start // design.tile]

@@ -1,5 +1,6 @@
 """The public estimator: it validates, assembles the parts, and stores the result."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -19,6 +20,8 @@ from skclinrl.learners.fqi.iteration import iterate
 from skclinrl.learners.fqi.policy import QPolicyMixin
 from skclinrl.learners.fqi.sgd import SCHEDULES, SGDSolver
 from skclinrl.learners.fqi.solvers import RegressorSolver, RidgeSolver, Solver, shared_ridge
+from skclinrl.learners.fqi.states import States
+from skclinrl.learners.fqi.trends import survey_trends
 from skclinrl.preprocessing.basis import Basis, fit_basis
 from skclinrl.trajectories.features import read_features
 from skclinrl.trajectories.policies import fit_policy
@@ -60,10 +63,10 @@ class FittedQIteration(QPolicyMixin, BaseEstimator):
     l2_penalty : float, default=10.0
         Ridge's ``alpha``. A shared state term gets a tenth of it. Advantages get more for trends
         across all states and for multi-step targets.
-    pessimism : float, default=0.75
+    pessimism : float, default=1.0
         Each action's Q is lowered by this many standard errors of its advantage, counted from
         those of the clinicians' likeliest action.
-    min_support : float, default=0.05
+    min_support : float, default=0.01
         Rules out actions whose propensity is below this share of the likeliest feasible one's.
     shared : bool, optional
         Whether the ridge solver has a shared state term. By default it does, except in plain FQI.
@@ -107,7 +110,7 @@ class FittedQIteration(QPolicyMixin, BaseEstimator):
     converged_ : bool
     value_range_ : tuple of float
         The returns that the logged rewards allow. Values well outside it give a warning, and
-        divergence an error.
+        overflow an error.
     trace_decay_ : float
     noise_ : ndarray of shape (n_actions,)
         The standard deviation of each action's targets about Q.
@@ -138,8 +141,8 @@ class FittedQIteration(QPolicyMixin, BaseEstimator):
         regressor: Any = None,
         solver: str = "ridge",
         l2_penalty: float = 10.0,
-        pessimism: float = 0.75,
-        min_support: float = 0.05,
+        pessimism: float = 1.0,
+        min_support: float = 0.01,
         shared: bool | None = None,
         trace_decay: float | None = None,
         behavior_policy: Any = None,
@@ -222,19 +225,18 @@ class FittedQIteration(QPolicyMixin, BaseEstimator):
         values = read_features(self, X, reset=True)
         episodes = read_episodes(y, X)
         episodes.require_discrete(type(self).__name__)
-        transitions = Transitions(episodes, self.gamma)
+        transitions = Transitions(episodes, self.gamma, impatient=self._cautious)
         rng = as_generator(self.random_state)
         self.classes_ = episodes.classes
         self.behavior_policy_ = None
         if self.behavior_policy is not None:
             self.behavior_policy_ = fit_policy(self.behavior_policy, X, y, episodes)
 
-        X, values = episodes.take(X), episodes.take(values)
+        X, values = episodes.take(X), np.ascontiguousarray(episodes.take(values))
         states = self._states(X, values, values)
         distinct = states.distinct()
         recurring = len(distinct[0]) <= min(_MAX_RECURRING, len(values) / _RECURRENCES)
         self.basis_ = self._fit_basis(X, values, len(distinct[0]) if recurring else 0, rng)
-        self.trace_decay_ = self._choose_trace_decay(episodes, recurring)
         states = replace(states, inputs=self.basis_.inputs(X, values))
         design = Design(
             self.basis_,
@@ -246,8 +248,16 @@ class FittedQIteration(QPolicyMixin, BaseEstimator):
             precise=self.l2_penalty < _SLIGHT_PENALTY,
         )
         state_ridge = StateRidge(design, support.PENALTY)
-        self.support_ = support.SupportModel(design, states, state_ridge, rng)
-        maximiser = Maximiser(design, states, self.support_, self.min_support)
+        # An action with propensity p is shrunk as all would be by l2_penalty / (p * (1 - p)).
+        shrinkage = 4 * self.l2_penalty if self.regressor is None else 0
+        self.support_ = support.SupportModel(state_ridge, states, shrinkage, rng)
+        restricted = self._cautious or self.shared or self.feasible is not None
+        maximiser = Maximiser(
+            design, states, self.support_ if restricted else None, self.min_support
+        )
+
+        trends = survey_trends(state_ridge, transitions, maximiser.overlap, self.l2_penalty, rng)
+        self.trace_decay_ = self._choose_trace_decay(episodes, recurring or trends.clear)
 
         # The logged returns start a cautious fit at the clinicians' values, however long the stays.
         targets = transitions.returns if self._cautious else transitions.rewards
@@ -273,7 +283,11 @@ class FittedQIteration(QPolicyMixin, BaseEstimator):
         elif self._cautious if self.shared is None else self.shared:
             solver = RidgeSolver(
                 shared_ridge(
-                    design, self.l2_penalty, maximiser.overlap, self.trace_decay_, state_ridge.gram
+                    state_ridge,
+                    self.l2_penalty,
+                    trend_penalty=trends.penalty,
+                    trace_decay=self.trace_decay_,
+                    overlap=maximiser.overlap,
                 )
             )
         else:
@@ -287,6 +301,7 @@ class FittedQIteration(QPolicyMixin, BaseEstimator):
             targets,
             pessimism=self.pessimism,
             trace_decay=self.trace_decay_,
+            absorbed=self.support_.absorbed,
             cautious=self._cautious,
             validation=validation,
             max_iter=self.max_iter or solver.default_max_iter,
@@ -299,6 +314,8 @@ class FittedQIteration(QPolicyMixin, BaseEstimator):
         self.n_iter_, self.converged_ = len(history.td_errors), history.converged
         self.noise_, self._precision = history.noise, design.dtype
         self.value_range_, self._scale = (transitions.low, transitions.high), transitions.scale
+        if self.gamma == 1 and self._cautious:
+            self._warn_if_endless(states, episodes, rng)
         return self
 
     @property
@@ -320,14 +337,29 @@ class FittedQIteration(QPolicyMixin, BaseEstimator):
             random_state=rng,
         )
 
-    def _choose_trace_decay(self, episodes: Episodes, recurring: bool) -> float:
+    def _choose_trace_decay(self, episodes: Episodes, easy: bool) -> float:
         if self.trace_decay is not None:
             return self.trace_decay
-        if recurring or not self._cautious:
+        if easy or not self._cautious:
             return 0.0
         # Where states must be generalised over, each backup adds an error that the maximum keeps.
         ending = max(1 / episodes.lengths.mean(), 1 - self.gamma)
         return float(np.clip(1 - (_SHORT_HORIZON * ending) ** 2, 0, 0.95))
+
+    def _warn_if_endless(
+        self, states: States, episodes: Episodes, rng: np.random.Generator
+    ) -> None:
+        endings = episodes.actions[episodes.offsets[1:] - 1][~episodes.censored]
+        if len(episodes.rows) == episodes.n_episodes or len(endings) < 20:
+            return
+        # States near an ending are where the policy is likeliest to agree with one.
+        rows = (episodes.offsets[1:] - 1)[rng.permutation(episodes.n_episodes)[:512]]
+        if not np.isin(self._assess(states.take(rows), self._precision).best(), endings).any():
+            warnings.warn(
+                "The policy never takes an action after which a logged episode ended, so it may "
+                "treat for ever. Lower min_support or pessimism, or give each step a cost.",
+                stacklevel=3,
+            )
 
     def _hold_out(self, episodes: Episodes, rng: np.random.Generator) -> Array | None:
         if self.validation_fraction == 0:

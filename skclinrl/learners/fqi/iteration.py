@@ -15,6 +15,7 @@ from skclinrl.learners.fqi.solvers import Solver
 _PATIENCE = 10
 #: An action's noise is pooled with all the others' as if they were this many rows of its own.
 _POOLED_ROWS = 20
+_REMEDY = "Raise l2_penalty, pessimism or min_support, or lower gamma or learning_rate."
 
 
 @dataclass
@@ -34,11 +35,11 @@ def _rms(values: Array) -> float:
 class _NoiseMeter:
     """Measures each action's noise where it was a real choice, which is where it matters."""
 
-    def __init__(self, maximiser: Maximiser):
+    def __init__(self, maximiser: Maximiser, absorbed: float):
         design = maximiser.design
         self.actions, self.weights = design.actions[design.decisions], maximiser.overlap
         self.totals = np.bincount(self.actions, self.weights, design.n_actions)
-        self.freedom = max(1 - maximiser.mean_leverage, 0.1)
+        self.freedom = max(1 - absorbed, 0.1)
 
     def __call__(self, residuals: Array) -> Array:
         squares = np.bincount(self.actions, self.weights * residuals**2, len(self.totals))
@@ -55,6 +56,7 @@ def iterate(
     *,
     pessimism: float,
     trace_decay: float,
+    absorbed: float,
     cautious: bool,
     validation: Array | None,
     max_iter: int,
@@ -64,22 +66,23 @@ def iterate(
     """Alternate regression and backup from the first ``targets``, and warn if that goes wrong.
 
     ``validation`` marks the decisions that the solver holds out. If ``cautious``,
-    successor values are held within the possible range.
+    successor values are held within the possible range, and steady convergence is extrapolated.
     """
     history, decisions = History(np.zeros(maximiser.design.n_actions)), transitions.decisions
     training = slice(None) if validation is None else ~validation
-    measure_noise = _NoiseMeter(maximiser)
-    checkpoint = targets
+    measure_noise = _NoiseMeter(maximiser, absorbed)
+    # A policy that only waits lowers its own value by the toll at each step: wait for that.
+    settled = tol * transitions.scale
+    if transitions.toll:
+        settled = min(settled, 0.2 * transitions.toll / max(1 - trace_decay, 0.01))
+    checkpoint, step = targets, np.zeros(len(targets))
     for iteration in progress(range(1, max_iter + 1), "Fitted Q iteration", verbose):
         with np.errstate(over="ignore", invalid="ignore"):  # divergence is reported below
             solver.fit(targets)
             values, logged = maximiser(solver.tile_values, pessimism * history.noise)
-        if not np.abs(transitions.excess(values)).max() < 1e6:
-            raise ValueError(
-                f"Fitted Q iteration diverged at iteration {iteration}: its values are far beyond "
-                "what the rewards allow. Raise l2_penalty, lower gamma or learning_rate, or keep "
-                "the default pessimism and min_support."
-            )
+        size = np.maximum(values.max(), -values.min()) / transitions.largest
+        if not size < 1e15:
+            raise ValueError(f"Fitted Q iteration diverged at iteration {iteration}. {_REMEDY}")
         history.noise = measure_noise(solver.residuals(targets, targets[decisions] - logged))
         bounded = np.clip(values, transitions.low, transitions.high) if cautious else values
         previous, targets = targets, transitions.targets(bounded)
@@ -93,16 +96,33 @@ def iterate(
             history.converged = _has_levelled(history.validation_errors, tol)
         else:
             change = _rms((targets - previous)[decisions])
-            history.converged = change <= tol * transitions.scale
+            history.converged = change <= settled
             if iteration % _PATIENCE == 0:
                 # Trees, and rounding, leave a jitter that goes nowhere and never dies down.
                 drift = _rms((targets - checkpoint)[decisions])
                 history.converged |= drift < 2 * change < 0.1 * transitions.scale
                 checkpoint = targets
-        if history.converged and tol > 0:
+        if (history.converged and tol > 0) or size > 1e4:
             break
+        if cautious and validation is None:
+            earlier, step = step, targets - previous
+            to_come = _steps_to_come(earlier[decisions], step[decisions])
+            if to_come:
+                targets = targets + min(to_come, transitions.scale / change) * step
     _warn_of_trouble(transitions, values, history, cautious=cautious, tol=tol)
     return history
+
+
+def _steps_to_come(earlier: Array, step: Array) -> float:
+    """Once steps shrink by a steady ratio, what the rest add up to, as a multiple of the last.
+
+    This is Aitken's extrapolation. Over long episodes it saves thousands of iterations.
+    """
+    size = np.einsum("i,i", earlier, earlier)
+    ratio = np.einsum("i,i", earlier, step) / size if size else 0.0
+    if 0 < ratio < 1 and _rms(step - ratio * earlier) < 0.2 * (1 - ratio) * _rms(step):
+        return float(ratio / (1 - ratio))
+    return 0.0
 
 
 def _has_levelled(errors: list[float], tol: float) -> bool:
@@ -115,18 +135,23 @@ def _warn_of_trouble(
 ) -> None:
     excess = transitions.excess(values)
     # Any smooth fit overshoots a little near a bound. A cautious one cannot build on that.
-    if np.mean(excess > (0.25 if cautious else 0.05)) > 0.05 or (excess.max() > 1 and not cautious):
-        warnings.warn(
+    widespread = np.mean(excess > (0.25 if cautious else 0.05)) > 0.05
+    if transitions.endless:
+        problem = (
+            "Every episode is censored, so with gamma=1 returns have no end and Q is not defined. "
+            "Set gamma below 1."
+        )
+    elif widespread or excess.max() > (100 if cautious else 1):
+        problem = (
             f"The fitted values run from {values.min():.4g} to {values.max():.4g}, outside the "
-            f"range that the rewards allow, {transitions.low:.4g} to {transitions.high:.4g}. Do "
-            "not trust them: raise l2_penalty, pessimism or min_support, or lower gamma.",
-            ConvergenceWarning,
-            stacklevel=4,
+            f"range that the rewards allow, {transitions.low:.4g} to {transitions.high:.4g}: they "
+            f"are diverging or extrapolating. {_REMEDY}"
         )
     elif tol > 0 and not history.converged:
-        warnings.warn(
+        problem = (
             f"Fitted Q iteration did not converge in {len(history.td_errors)} iterations. See "
-            "td_history_, and raise max_iter or l2_penalty, or lower gamma.",
-            ConvergenceWarning,
-            stacklevel=4,
+            "td_history_, and raise max_iter or l2_penalty, or lower gamma."
         )
+    else:
+        return
+    warnings.warn(problem, ConvergenceWarning, stacklevel=4)

@@ -12,6 +12,7 @@ from skclinrl._typing import Array
 from skclinrl.evaluation.design import Design
 from skclinrl.evaluation.ridge import ActionRidge, StateRidge
 from skclinrl.learners.fqi.states import States
+from skclinrl.learners.fqi.support import PENALTY
 from skclinrl.preprocessing.basis import Basis
 
 #: A regressor may refuse an action with fewer rows than this, which then predicts its mean.
@@ -93,19 +94,27 @@ class RidgeSolver(LinearSolver):
 
 
 def shared_ridge(
-    design: Design, l2_penalty: float, overlap: Array, trace_decay: float, gram: Array
+    state_ridge: StateRidge,
+    l2_penalty: float,
+    *,
+    trend_penalty: float,
+    trace_decay: float,
+    overlap: Array,
 ) -> ActionRidge:
     """A lightly penalised value of the state, plus each action's heavily penalised advantage."""
+    design = state_ridge.design
     penalties = np.full(design.basis.n_outputs, float(l2_penalty))
-    # A trend reaches every state, so a false one does most harm; with many actions, some are false.
-    penalties[: design.basis.n_broad] *= np.sqrt(design.n_actions)
+    penalties[: design.basis.n_broad] = trend_penalty
     # A target that sums k steps has k times the noise, which local features would follow.
     penalties[design.basis.n_broad :] /= max(1 - trace_decay, 0.01)
     # Where an action was a foregone conclusion, its rows hold no comparison with the others: they
     # would only pass the state term's errors off as an advantage.
     weights = np.ones(len(design.actions))
     weights[design.decisions] = overlap
-    shared = StateRidge(design, _STATE_SHARE * l2_penalty, gram)
+    state_penalty = _STATE_SHARE * l2_penalty
+    # The Gram matrix is only as precise as the penalty that it was computed for needs.
+    gram = state_ridge.gram if state_penalty >= PENALTY else None
+    shared = StateRidge(design, state_penalty, gram)
     return ActionRidge(design, penalties, shared=shared, weights=weights)
 
 
@@ -161,6 +170,4 @@ class RegressorSolver(Solver):
 
     def residuals(self, targets: Array, errors: Array) -> Array:
         # A forest can reproduce its targets, and its own errors would then claim no noise at all.
-        design = self.design
-        coef = self.state_ridge.solve(design.action_sums(targets)[0].sum(axis=0))
-        return (targets - design.predict(coef)[design.state_of_row])[design.decisions]
+        return (targets - self.state_ridge.fitted(targets))[self.design.decisions]

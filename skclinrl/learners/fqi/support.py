@@ -3,12 +3,11 @@
 import numpy as np
 
 from skclinrl._typing import Array
-from skclinrl.evaluation.design import Design
 from skclinrl.evaluation.ridge import StateRidge
 from skclinrl.learners.fqi.states import States
 from skclinrl.preprocessing.basis import Standardiser
 
-#: The penalty of the regression that gives propensities and leverages.
+#: The penalty of the regression that gives propensities.
 PENALTY = 1.0
 #: Leverages come from this many random directions, which keeps the fitted model small.
 _SKETCH = 64
@@ -46,26 +45,48 @@ def _fit_logistic(
     return coef
 
 
+def _sketch(ridge: StateRidge, rng: np.random.Generator) -> Array:
+    """A narrow matrix that maps features to a vector whose squared norm is their leverage."""
+    width = len(ridge.gram)
+    if width <= _SKETCH:
+        return ridge.whiten(np.eye(width))
+    return ridge.whiten(rng.choice([-1, 1], (width, _SKETCH)) / np.sqrt(_SKETCH))
+
+
+def _leverage(features: Array, sketch: Array) -> Array:
+    projected = features @ sketch.astype(features.dtype)
+    return np.einsum("ij,ij->i", projected, projected)
+
+
 class SupportModel:
     """The clinicians' propensities, and the leverage of each state.
 
     Unless the user supplies them, propensities are a logistic fit, which follows sticky
     treatments, plus a least-squares fit of its errors on the basis, which follows everything
-    else. Leverage is about one over the number of logged decisions in similar states.
+    else. Leverage is about one over the number of logged decisions in similar states, to which
+    ``shrinkage``, a ridge penalty, adds.
+
+    Attributes
+    ----------
+    absorbed : float
+        The share of the noise that a fit on the basis takes for signal.
     """
 
-    def __init__(self, design: Design, states: States, ridge: StateRidge, rng: np.random.Generator):
-        width = design.basis.n_outputs
-        directions = np.eye(width)
-        if width > _SKETCH:
-            directions = rng.choice([-1, 1], (width, _SKETCH)) / np.sqrt(_SKETCH)
-        self.sketch = ridge.whiten(directions)
+    def __init__(
+        self, ridge: StateRidge, states: States, shrinkage: float, rng: np.random.Generator
+    ):
+        own = _sketch(ridge, rng)
+        self.absorbed = float(np.vdot(own, ridge.gram @ own)) / len(ridge.design.decisions)
+        self.sketch = own
+        if shrinkage > PENALTY:
+            self.sketch = _sketch(StateRidge(ridge.design, shrinkage, ridge.gram), rng)
         if states.propensity is None:
-            self._fit_propensities(design, states.values, ridge, rng)
+            self._fit_propensities(ridge, states.values, own, rng)
 
     def _fit_propensities(
-        self, design: Design, values: Array, ridge: StateRidge, rng: np.random.Generator
+        self, ridge: StateRidge, values: Array, sketch: Array, rng: np.random.Generator
     ) -> None:
+        design = ridge.design
         rows = rng.choice(design.decisions, min(len(design.decisions), 100_000), replace=False)
         self.standardise = Standardiser(values[rows[:10_000]])
         self.logistic = _fit_logistic(
@@ -91,7 +112,7 @@ class SupportModel:
         errors = -self._logistic(values[rows], design.dtype)
         errors[np.arange(len(rows)), design.actions[rows]] += 1
         unseen = features @ self.correction.astype(features.dtype)
-        unseen -= self.leverage(features)[:, None] * errors
+        unseen -= _leverage(features, sketch)[:, None] * errors
         agreement, size = np.vdot(errors, unseen), np.vdot(unseen, unseen)
         self.correction *= np.clip(agreement / size, 0, 1) if size > 0 else 0
 
@@ -113,8 +134,7 @@ class SupportModel:
 
     def leverage(self, features: Array) -> Array:
         """The variance of a state's fitted value, per unit of noise variance: (n_rows,)."""
-        projected = features @ self.sketch.astype(features.dtype)
-        return np.einsum("ij,ij->i", projected, projected)
+        return _leverage(features, self.sketch)
 
 
 def advantage_spread(propensity: Array, leverage: Array) -> Array:
