@@ -8,6 +8,7 @@ from skclinrl.behavior import (
     cross_fit_propensity,
 )
 from skclinrl.evaluation import (
+    BoundedEstimate,
     Diagnostics,
     Estimate,
     OverlapWarning,
@@ -16,6 +17,7 @@ from skclinrl.evaluation import (
     bca_bounds,
     bootstrap,
     doubly_robust,
+    evaluate_policy,
     fading_doubly_robust,
     fitted_q_evaluation,
     importance_sampling,
@@ -67,6 +69,7 @@ from skclinrl.trajectories import (
 __all__ = [
     "ActionEvidence",
     "AdvantageWeightedRegression",
+    "BoundedEstimate",
     "CMAESPolicySearch",
     "CalibratedBehaviorPolicy",
     "CarryForwardImputer",
@@ -94,6 +97,7 @@ __all__ = [
     "decision_aid",
     "doubly_robust",
     "episode_train_test_split",
+    "evaluate_policy",
     "ever_best",
     "fading_doubly_robust",
     "fitted_q_evaluation",

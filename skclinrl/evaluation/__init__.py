@@ -13,13 +13,15 @@ from skclinrl.evaluation.estimators import (
     weighted_importance_sampling,
 )
 from skclinrl.evaluation.evaluate import OverlapWarning
-from skclinrl.evaluation.evaluator import WISEvaluator
+from skclinrl.evaluation.evaluator import WISEvaluator, evaluate_policy
 from skclinrl.evaluation.fitted_q import fitted_q_evaluation
+from skclinrl.evaluation.inference import BoundedEstimate
 from skclinrl.evaluation.resampling import bca_bounds, bootstrap, percentile_bounds, student_bounds
 from skclinrl.evaluation.result import PolicyEvaluation
 from skclinrl.evaluation.scorers import policy_value, wis_scorer
 
 __all__ = [
+    "BoundedEstimate",
     "Diagnostics",
     "Estimate",
     "OverlapWarning",
@@ -28,6 +30,7 @@ __all__ = [
     "bca_bounds",
     "bootstrap",
     "doubly_robust",
+    "evaluate_policy",
     "fading_doubly_robust",
     "fitted_q_evaluation",
     "importance_sampling",

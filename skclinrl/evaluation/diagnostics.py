@@ -15,7 +15,8 @@ from skclinrl.evaluation.weights import (
     standard_error,
 )
 
-_FEW_EPISODES = 30
+#: Overlap is weak if the effective sample size is under both a count and a share of the episodes.
+_WEAK_SIZES = ((30, 1 / 3), (100, 1 / 20), (np.inf, 1 / 100))
 _N_BINS = 10
 
 
@@ -83,7 +84,7 @@ def _calibration(cohort: Cohort) -> pd.DataFrame | None:
 
 
 def _overlap_problem(size: float, n_episodes: int, mean: float, error: float) -> str | None:
-    if size < min(_FEW_EPISODES, n_episodes / 3) or size < n_episodes / 100:
+    if any(size < min(count, share * n_episodes) for count, share in _WEAK_SIZES):
         return f"the {n_episodes:,} episodes count for only {size:.1f} once weighted"
     if abs(mean - 1) - 3 * error > 0.1:
         return f"the weights average {mean:.2g} instead of 1"

@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skclinrl._typing import Array, Seed
-from skclinrl.behavior import DefaultBehaviorPolicy
+from skclinrl.behavior.cross_fitting import fit_behavior
 from skclinrl.evaluation import comparisons
 from skclinrl.evaluation.cohort import Cohort
 from skclinrl.evaluation.evaluate import evaluate_weighting, warn_of_weak_evidence
@@ -22,6 +22,7 @@ from skclinrl.evaluation.weights import Clip
 from skclinrl.trajectories.policies import (
     action_probabilities,
     all_classes,
+    call_final_step,
     fit_policy,
     is_frozen,
     own_decisions,
@@ -135,10 +136,9 @@ class WISEvaluator(BaseEstimator):
         episodes = read_episodes(y, X)
         validate_data(self, X, skip_check_array=True)
         self.policy_ = fit_policy(self.policy, X, y, episodes)
-        model = self.behavior_policy
-        if model is None and episodes.propensity is None:
-            model = DefaultBehaviorPolicy()
-        self.behavior_policy_ = None if model is None else fit_policy(model, X, y, episodes)
+        self.behavior_policy_ = None
+        if self.behavior_policy is not None or episodes.propensity is None:
+            self.behavior_policy_ = fit_behavior(self.behavior_policy, X, y, episodes)
         self.fingerprints_ = None if is_frozen(self.policy) else Fingerprints.of(X, episodes)
         return self
 
@@ -238,3 +238,8 @@ class WISEvaluator(BaseEstimator):
         if self.fingerprints_ is not None:
             self.fingerprints_.refuse_reuse(X, read_episodes(y, X))
         return self._cohort(X, y)
+
+
+def evaluate_policy(model: Any, X: Any, y: pd.DataFrame) -> PolicyEvaluation:
+    """:meth:`WISEvaluator.evaluate`, for an evaluator inside a fitted Pipeline or search."""
+    return call_final_step(model, "evaluate", X, y)

@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from skclinrl._parameters import check_choice, check_number
 from skclinrl._runtime import as_generator, progress
 from skclinrl._typing import Array, Seed
-from skclinrl.behavior import DefaultBehaviorPolicy
+from skclinrl.behavior.cross_fitting import fit_behavior
 from skclinrl.evaluation.cohort import Cohort
 from skclinrl.evaluation.evaluate import evaluate_weighting
 from skclinrl.evaluation.inference import infer
@@ -138,9 +138,7 @@ class SafeImprovement(DeferringPolicy):
             raise ValueError("candidates is empty. Give at least one estimator.")
 
         given = self.behavior_policy
-        self.behavior_policy_ = fit_policy(
-            DefaultBehaviorPolicy() if given is None else given, *learning
-        )
+        self.behavior_policy_ = fit_behavior(given, *learning)
         model = None if given is None and "propensity" in y.columns else self.behavior_policy_
         training, validation = learning.split(self.validation_fraction, rng)
         estimator, level = self._choose(
