@@ -72,7 +72,7 @@ def tune(learner, grid, X, y):
 
 def paper_recipe(X, y, quick):
     """Each method's fitted policy, its model of the clinicians, and the evaluator's options."""
-    kde = KDEBehaviorPolicy(sharpness=1, max_iter=10 if quick else 500)
+    kde = KDEBehaviorPolicy(sharpness=1, prior_weight=0, max_iter=10 if quick else 500)
     y = cross_fit_propensity(kde, X, y, cv=EpisodeKFold(2))  # for the search's own objective
     kde.fit(X, y)
     say("Fitted the KDE")

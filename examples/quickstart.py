@@ -71,8 +71,8 @@ def save_picture(result: PolicyEvaluation, true_gain: float, path: Path) -> None
     DepartureDisplay.from_evaluation(result, max_rows=7, ax=changes)
     LogWeightDisplay.from_evaluation(result, ax=weights)
     PolicyComparisonDisplay.from_evaluation(result, ax=gain)
-    arrow = {"arrowstyle": "->"}
-    gain.annotate("true gain", (true_gain, 0.02), (true_gain, 0.25), ha="center", arrowprops=arrow)
+    style = {"arrowprops": {"arrowstyle": "->"}, "backgroundcolor": "white", "ha": "center"}
+    gain.annotate("true gain", (true_gain, 0.02), (true_gain, 0.3), **style)
     titles = "What would change", "How the episodes are weighted", "Whether it would help"
     for ax, title in zip(figure.axes, titles, strict=True):
         ax.set_title(title, y=1.1)

@@ -35,7 +35,9 @@ pre { background: #f5f7f9; padding: .8rem; overflow-x: auto; font-size: .85rem }
 .figures { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(26rem, 100%), 1fr));
   gap: 1.5rem 2rem; margin-top: 1.5rem }
 figure { margin: 0; break-inside: avoid } img { width: 100%; height: auto }
-@media (max-width: 40rem) { dl div { display: block } th, td { padding: .3rem; font-size: .85rem } }
+@media (max-width: 40rem) {
+  dl div { display: block } table { width: 100%; table-layout: fixed }
+  th, td { padding: .2rem; font-size: .72rem; overflow-wrap: anywhere } }
 </style>
 """
 _NO_FIGURES = (
