@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
 from skclinrl._runtime import map_tiles
 from skclinrl._typing import Array
+from skclinrl.behavior.kernel_sums import distinct_rows
 from skclinrl.preprocessing.basis import Basis, slice_rows
 from skclinrl.trajectories.view import take_rows
 
@@ -23,26 +23,13 @@ _PROBE_ROWS = 8192
 _SINGLE_PRECISION_VALUES = 2**20
 
 
-def distinct_rows(values: Array) -> tuple[Array, Array]:
+def merge_states(values: Array) -> tuple[Array, Array]:
     """A row for each distinct state and each row's state; all rows, if few of them repeat."""
-    multipliers = np.random.default_rng(0).integers(2**63, size=values.shape[1], dtype=np.uint64)
-
-    def hashes(rows: slice) -> Array:
-        bits = np.ascontiguousarray(values[rows], dtype=float).view(np.uint64)
-        return (bits ^ (bits >> np.uint64(31))) @ (multipliers | np.uint64(1))
-
-    probe = hashes(slice(_PROBE_ROWS))
-    if len(pd.unique(probe)) < 0.8 * len(probe):
-        states, distinct = pd.factorize(np.concatenate(map_tiles(hashes, len(values), 4096)))
-        examples = np.empty(len(distinct), dtype=np.intp)
-        examples[states] = np.arange(len(states))
-
-        def no_collision(rows: slice) -> bool:
-            return np.array_equal(values[rows], values[examples[states[rows]]])
-
-        if all(map_tiles(no_collision, len(values), 4096)):
-            return examples, states
-    return np.arange(len(values)), np.arange(len(values))
+    probe = values[:_PROBE_ROWS]
+    found = distinct_rows(probe)
+    if len(found[0]) >= 0.8 * len(probe):
+        return np.arange(len(values)), np.arange(len(values))
+    return found if len(probe) == len(values) else distinct_rows(values)
 
 
 class _FeatureStore:
@@ -91,7 +78,7 @@ class Design:
     """The basis at each distinct state, with the rows' actions (-1 where there is none).
 
     States are ordered by action, so that a tile rarely holds more than one. ``distinct`` is the
-    result of :func:`distinct_rows`, if that is at hand; ``precise`` forbids single precision.
+    result of :func:`merge_states`, if that is at hand; ``precise`` forbids single precision.
 
     Attributes
     ----------
@@ -111,7 +98,7 @@ class Design:
         precise: bool = False,
     ):
         self.basis, self.actions, self.n_actions = basis, actions, n_actions
-        examples, states = distinct or distinct_rows(values)
+        examples, states = distinct or merge_states(values)
         order = np.argsort(actions[examples].astype(np.int16), kind="stable")
         rank = np.empty_like(order)
         rank[order] = np.arange(len(order))

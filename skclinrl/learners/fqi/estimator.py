@@ -47,7 +47,8 @@ class FittedQIteration(QPolicyMixin, BaseEstimator):
     Parameters
     ----------
     gamma : float, default=1.0
-        The discount per step. Use less than 1 if episodes are censored rather than ended.
+        The discount per step. At 1, unless FQI is plain, each step pays a slight toll (2% of the
+        returns' spread over an average episode), so that waiting for ever never ties with ending.
     features : {"auto", "rbf", "linear"} or transformer, default="auto"
         ``"rbf"`` is the standardised columns plus random Fourier features of them; ``"linear"``
         is the columns as they are. A transformer must treat each row on its own. ``"auto"`` is
@@ -61,8 +62,8 @@ class FittedQIteration(QPolicyMixin, BaseEstimator):
     solver : {"ridge", "sgd"}, default="ridge"
         Exact ridge regression, or a one-layer network that trains for an epoch per iteration.
     l2_penalty : float, default=10.0
-        Ridge's ``alpha``. A shared state term gets a tenth of it. Advantages get more for trends
-        across all states and for multi-step targets.
+        Ridge's ``alpha``. A shared state term gets a tenth of it. Advantages get more for
+        multi-step targets, and for trends across all states unless those are clear.
     pessimism : float, default=1.0
         Each action's Q is lowered by this many standard errors of its advantage, counted from
         those of the clinicians' likeliest action.
@@ -73,7 +74,8 @@ class FittedQIteration(QPolicyMixin, BaseEstimator):
     trace_decay : float, optional
         Peng's lambda: the share of a target that follows the logged episode instead of the
         Bellman maximum. By default 0, but up to 0.95 over horizons beyond 20 steps, unless states
-        recur or FQI is plain. Above 0, Q values a mixture of the policy and the clinicians.
+        recur, actions have clear effects or FQI is plain. Above 0, Q values a mixture of the policy
+        and the clinicians.
     behavior_policy : classifier or policy, optional
         The model of the clinicians, cloned and fitted on ``X``. By default a quick built-in one.
     feasible : callable, optional

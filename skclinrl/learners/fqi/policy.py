@@ -10,8 +10,8 @@ from scipy.special import ndtri
 from skclinrl._parameters import check_number
 from skclinrl._runtime import map_tiles
 from skclinrl._typing import Array
-from skclinrl.learners.fqi.evidence import ActionEvidence, Assessment
 from skclinrl.learners.fqi.backup import Transitions
+from skclinrl.learners.fqi.evidence import ActionEvidence, Assessment
 from skclinrl.learners.fqi.solvers import LinearQ, RegressorQ
 from skclinrl.learners.fqi.states import States
 from skclinrl.learners.fqi.support import SupportModel, advantage_spread, restrict

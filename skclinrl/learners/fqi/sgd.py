@@ -21,8 +21,8 @@ _CHUNK_ROWS = 8192
 class SGDSolver(LinearSolver):
     """One output per action; each call of ``fit`` is one epoch on fixed targets.
 
-    Biases start negative and below every logged return, because the Bellman maximum never corrects an
-    action that it overrates and that is rarely taken.
+    Biases start negative and below every logged return, because the Bellman maximum never
+    corrects an action that it overrates and that is rarely taken.
     """
 
     default_max_iter = 100

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from skclinrl._typing import Array
-from skclinrl.evaluation.design import distinct_rows
+from skclinrl.evaluation.design import merge_states
 from skclinrl.trajectories.view import take_rows
 
 
@@ -28,10 +28,10 @@ class States:
         )
 
     def distinct(self) -> tuple[Array, Array]:
-        """As :func:`distinct_rows`. A rule may read the step, so its answers must agree too."""
+        """As :func:`merge_states`. A rule may read the step, so its answers must agree too."""
         answers = [
             np.einsum("ij,j->i", answer, np.random.default_rng(0).random(answer.shape[1]))
             for answer in (self.propensity, self.feasible)
             if answer is not None
         ]
-        return distinct_rows(np.column_stack([self.values, *answers]) if answers else self.values)
+        return merge_states(np.column_stack([self.values, *answers]) if answers else self.values)
