@@ -15,7 +15,6 @@ from skclinrl.behavior.decisions import Decisions
 from skclinrl.behavior.kernel_sums import KernelSums
 from skclinrl.behavior.regression import RegressionModel
 from skclinrl.trajectories.actions import match_labels
-from skclinrl.trajectories.policies import align_actions
 from skclinrl.trajectories.splitting import hold_out
 
 _REGRESSION_ROWS = 100_000
@@ -37,14 +36,16 @@ class Prior:
     """Logistic regression on some of the decisions, which counts as ``weight`` neighbours."""
 
     def __init__(self, states: Array, decisions: Decisions, rows: Array, weight: float):
+        # An action that the sample missed would be impossible, so it gets one of its rows.
+        actions, examples = np.unique(decisions.actions, return_index=True)
+        rows = np.union1d(rows, examples[~np.isin(actions, decisions.actions[rows])])
         used = decisions.subset(rows)
         self.standardise = Standardiser(states[rows], np.arange(states.shape[1]))
         self.model = RegressionModel(self.standardise(states[rows]).astype(float), used)
-        self.own_classes, self.classes, self.weight = used.classes, decisions.classes, weight
+        self.weight = weight
 
     def proba(self, states: Array) -> Array:
-        proba = self.model.proba(self.standardise(states))
-        return align_actions(proba, self.own_classes, self.classes)
+        return self.model.proba(self.standardise(states))
 
 
 def fit_prior(

@@ -14,6 +14,7 @@ from skclinrl import CarryForwardImputer, EpisodeKFold, KDEBehaviorPolicy, make_
 from skclinrl.behavior.bandwidths import Likelihood, Smoothing
 from skclinrl.behavior.decisions import read_decisions
 from skclinrl.behavior.panels import Panels
+from skclinrl.behavior.prior import Prior
 from skclinrl.datasets import make_ventilation
 from tests.behavior.cohorts import binary_cohort, divergence, dose_cohort
 
@@ -259,3 +260,9 @@ def test_scores_unseen_actions_and_searches():
 def test_refuses_bad_settings(setting):
     with pytest.raises(ValueError, match=next(iter(setting))):
         KDEBehaviorPolicy(**setting).fit([[0, 1], [1, 0]], [0, 1])
+
+
+def test_the_prior_covers_actions_that_its_sample_missed():
+    states = np.arange(100.0)[:, None]
+    decisions = read_decisions([0, 1] * 49 + [2, 2], states)
+    assert Prior(states, decisions, np.arange(50), 1.0).proba(states)[-1, 2] > 1e-3
