@@ -127,8 +127,7 @@ def switch_margins(
     lead = top - q.max(axis=1)
 
     def labels(positions: Any, known: Any) -> Any:
-        classes = pd.Index(query.learner.classes_).array
-        return pd.api.extensions.take(classes, np.where(known, positions, -1), allow_fill=True)
+        return pd.Series(query.learner.classes_).reindex(np.where(known, positions, -1)).array
 
     runner_up = labels(q.argmax(axis=1), np.isfinite(lead))
     columns = {"action": labels(best, True), "runner_up": runner_up, "lead": lead}

@@ -58,10 +58,10 @@ def best_actions(model: Any, X: Any, *, preference: Any = None, stage: Any = Non
 
     Examples
     --------
-    >>> from skclinrl import MultiRewardQLearner
-    >>> from skclinrl.datasets import make_catie_like
-    >>> X, y = make_catie_like(random_state=0)
-    >>> model = MultiRewardQLearner().fit(X, y)
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from skclinrl import MultiRewardQLearner, SigmaScaler, datasets
+    >>> X, y = datasets.make_catie_like(random_state=0)
+    >>> model = make_pipeline(SigmaScaler(), MultiRewardQLearner()).fit(X, y)
     >>> [best_actions(model, X.iloc[:1], preference=p).item() for p in (0, 1)]
     ['A', 'E']
     """

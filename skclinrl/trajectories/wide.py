@@ -205,7 +205,8 @@ def _staged_reward(
 ) -> Array:
     """What each patient earned at each stage, from a final outcome or from a column per stage."""
     if not is_list_like(names):
-        return last * _read_reward(table[names], reached[0], (last & decided).any(axis=0), locate)
+        due: Any = (last & decided).any(axis=0)
+        return last * _read_reward(table[names], reached[0], due, locate)
     amounts = np.zeros(reached.shape)
     for stage, name in enumerate(names):
         if name is not None:
