@@ -12,7 +12,7 @@ from skclinrl._parameters import check_number
 from skclinrl._runtime import missing_extra
 from skclinrl._typing import Array, Seed
 from skclinrl.datasets.simulation import Batch, LoggedProcess
-from skclinrl.trajectories.policies import action_probabilities, draw_actions
+from skclinrl.trajectories.policies import draw_actions, own_decisions
 from skclinrl.trajectories.schema import INDEX_LEVELS
 
 _N_LIVE, _SURVIVAL = 713, 714
@@ -98,10 +98,10 @@ class ICUSepsis(LoggedProcess):
             first = np.zeros(_N_LIVE, dtype=int)
             index = pd.MultiIndex.from_arrays([range(_N_LIVE), first, first], names=INDEX_LEVELS)
             X = pd.DataFrame(dynamics["state_cluster_centers"], index, list(self.feature_names))
-            own = action_probabilities(policy, X, _ACTIONS)
+            share, own = own_decisions(policy, X, _ACTIONS)
             if not np.allclose(own.sum(axis=1), 1, atol=1e-4):
                 raise ValueError("The policy's actions must be the integers 0 to 24.")
-            proba = mixing * own + (1 - mixing) * proba
+            proba = proba + mixing * share[:, None] * (own - proba)
         moves = np.einsum("sa,sat->st", proba, dynamics["tx_mat"])
         survival = np.linalg.solve(np.eye(_N_LIVE) - moves[:, :_N_LIVE], moves[:, _SURVIVAL])
         return float(dynamics["d_0"] @ survival)

@@ -1,7 +1,9 @@
 """What the step-by-step simulators share: logging episodes, and rolling out any policy."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable
+from copy import deepcopy
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -11,7 +13,7 @@ import pandas as pd
 from skclinrl._parameters import check_number
 from skclinrl._runtime import as_generator
 from skclinrl._typing import Array, Seed
-from skclinrl.trajectories.policies import draw_actions, final_step, predict_distribution
+from skclinrl.trajectories.policies import draw_actions, final_step, own_decisions
 from skclinrl.trajectories.schema import DOSE_PREFIX, INDEX_LEVELS
 from skclinrl.trajectories.table import make_trajectories
 from skclinrl.trajectories.view import take_rows
@@ -92,10 +94,11 @@ class Simulator(LoggedProcess):
         while len(running := state["episode"]):
             actions, _ = self._prescribe(state, rng)
             history.append((running, state["features"].copy()))
-            follows = rng.random(len(running)) < mixing
-            if actor is not None and follows.any():
-                for name, chosen in actor.act(history, running[follows], rng).items():
-                    actions[name][follows] = chosen
+            asked = np.flatnonzero(rng.random(len(running)) < mixing)
+            if actor is not None and len(asked):
+                choices, decides = actor.act(history, running[asked], rng)
+                for name, chosen in choices.items():
+                    actions[name][asked[decides]] = chosen[decides]
             reward, ended = self._advance(state, actions, len(history) - 1, rng)
             totals[running] += reward
             state = {name: values[~ended] for name, values in state.items()}
@@ -138,6 +141,11 @@ class _Actor:
         self.policy, self.columns = policy, X.columns
         self.doses = any(name.startswith(DOSE_PREFIX) for name in y.columns)
         estimator, seen = final_step(policy, X)
+        # Counting departures here saves showing a policy with a budget its whole history.
+        self.budget, self.spent = getattr(estimator, "budget", None), Counter[int]()
+        if self.budget is not None:
+            self.policy = policy = deepcopy(policy)
+            estimator = final_step(policy)[0].set_params(budget=None)
         steps = X.index.get_level_values("step").to_numpy()
         self.rowwise = _memory(partial(self._answer, estimator), seen, steps, (1,)) == 1
         self.window = _memory(
@@ -147,11 +155,13 @@ class _Actor:
     def _answer(self, estimator: Any, X: Any) -> Array:
         if self.doses:
             return estimator.predict(X).select_dtypes("number").to_numpy(dtype=float)
-        return predict_distribution(estimator, X)
+        share, proba = own_decisions(estimator, X, estimator.classes_)
+        return share[:, None] * proba
 
     def act(
         self, history: list[tuple[Array, Array]], episodes: Array, rng: np.random.Generator
-    ) -> Batch:
+    ) -> tuple[Batch, Array]:
+        """The actions for ``episodes``, and which of them the policy does not leave alone."""
         steps = np.arange(len(history))[-(self.window or len(history)) :]
         rows = [history[step][1][history[step][0].searchsorted(episodes)] for step in steps]
         index = pd.MultiIndex.from_product([episodes, steps])
@@ -165,9 +175,15 @@ class _Actor:
             X, latest = take_rows(X, latest), slice(None)
         if self.doses:
             drawn = estimator.sample(X, random_state=rng)
-            return {name: column.to_numpy()[latest] for name, column in drawn.items()}
-        proba = predict_distribution(estimator, X)[latest]
-        return {"action": np.asarray(estimator.classes_)[draw_actions(proba, rng)]}
+            choices = {name: column.to_numpy()[latest] for name, column in drawn.items()}
+            return choices, np.ones(len(episodes), dtype=bool)
+        classes = np.asarray(estimator.classes_)
+        share, proba = (values[latest] for values in own_decisions(estimator, X, classes))
+        decides = rng.random(len(share)) < share
+        if self.budget is not None:
+            self.spent.update(episodes[decides].tolist())
+            decides &= np.array([self.spent[e] <= self.budget for e in episodes.tolist()])
+        return {"action": classes[draw_actions(proba, rng)]}, decides
 
 
 def _memory(

@@ -130,6 +130,25 @@ def action_probabilities(policy: Any, X: Any, classes: Array) -> Array:
     return align_actions(proba, policy.classes_, classes)
 
 
+def all_classes(*policies: Any) -> Array:
+    """The sorted labels that any of the fitted policies knows."""
+    labels = [pd.Index(np.asarray(policy.classes_)) for policy in policies]
+    return labels[0].append(labels[1:]).unique().sort_values().to_numpy()
+
+
+def own_decisions(policy: Any, X: Any, classes: Array) -> tuple[Array, Array]:
+    """The chance that the policy decides each row itself, and its distribution when it does.
+
+    A policy that leaves some decisions to the clinicians says so through ``predict_departure``,
+    which returns both. Its model of the clinicians then plays no part in its value.
+    """
+    estimator, _ = final_step(policy)
+    if not hasattr(estimator, "predict_departure"):
+        return np.ones(len(X)), action_probabilities(policy, X, classes)
+    share, proba = call_final_step(policy, "predict_departure", X)
+    return share, align_actions(proba, estimator.classes_, classes)
+
+
 def log_of_chosen(proba: Array, actions: Array) -> Array:
     """The log probability of each row's action; 0 on censored rows, whose action is -1."""
     with np.errstate(divide="ignore"):

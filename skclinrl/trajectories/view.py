@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from skclinrl._typing import Array
 from skclinrl.trajectories.columns import read_labels, read_numbers, refuse
@@ -78,7 +79,7 @@ class Episodes:
     def take(self, data: Any) -> Any:
         """The kept rows of ``X``, ``y`` or anything aligned with them; no copy if that is all."""
         n_rows = len(self.rows)
-        if len(data) == n_rows and np.array_equal(self.rows, np.arange(n_rows)):
+        if count_rows(data) == n_rows and np.array_equal(self.rows, np.arange(n_rows)):
             return data
         return take_rows(data, self.rows)
 
@@ -99,9 +100,8 @@ class Episodes:
                 "Bin them, or use CMAESPolicySearch or AdvantageWeightedRegression."
             )
 
-    def subset(self, keep: Array) -> "Episodes":
-        """The episodes marked in ``keep``, with the same classes. ``rows`` still index ``X``."""
-        kept = keep[self.episode_of_row]
+    def with_rows(self, kept: Array) -> "Episodes":
+        """Select from the per-row arrays alone; the caller replaces the per-episode ones."""
         return replace(
             self,
             rows=self.rows[kept],
@@ -110,6 +110,12 @@ class Episodes:
             doses=self.doses[kept],
             rewards=self.rewards[kept],
             propensity=None if self.propensity is None else self.propensity[kept],
+        )
+
+    def subset(self, keep: Array) -> "Episodes":
+        """The episodes marked in ``keep``, with the same classes. ``rows`` still index ``X``."""
+        return replace(
+            self.with_rows(keep[self.episode_of_row]),
             offsets=np.append(0, np.cumsum(self.lengths[keep])),
             ids=self.ids[keep],
             patients=pd.factorize(self.patients[keep], sort=True)[0],
@@ -117,9 +123,16 @@ class Episodes:
         )
 
 
+def count_rows(data: Any) -> int:
+    """Also for sparse matrices, which have no length."""
+    return data.shape[0] if hasattr(data, "shape") else len(data)
+
+
 def take_rows(data: Any, rows: Array) -> Any:
     """Rows by position, from a frame, a series or an array."""
-    return data.iloc[rows] if hasattr(data, "iloc") else np.asarray(data)[rows]
+    if hasattr(data, "iloc"):
+        return data.iloc[rows]
+    return (data.tocsr() if sparse.issparse(data) else np.asarray(data))[rows]
 
 
 def _reward_columns(y: pd.DataFrame) -> list[str]:
@@ -150,7 +163,7 @@ def check_outcomes(
 
 def check_aligned(X: Any, y: Any) -> None:
     """Require that ``X`` and ``y`` hold the same rows in the same order, as far as they show."""
-    n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
+    n_rows = count_rows(X)
     if n_rows != len(y):
         raise ValueError(f"X has {n_rows} rows but y has {len(y)}. Select the same rows of both.")
     if has_episode_index(X) and has_episode_index(y) and not X.index.is_(y.index):
@@ -164,10 +177,12 @@ def check_aligned(X: Any, y: Any) -> None:
 
 def _check_layout(y: Any) -> None:
     remedy = "Build both with X, y = make_trajectories(table, action=..., reward=...)"
+    if y is None:
+        raise ValueError(f"This requires y to be passed, but the target y is None. {remedy}.")
     if not isinstance(y, pd.DataFrame) or not has_episode_index(y):
         raise ValueError(
-            "This estimator requires y to be passed as a DataFrame of actions and rewards, "
-            f"indexed by episode, step and time, not a plain {type(y).__name__}. {remedy}."
+            "y must be a DataFrame of actions and rewards, indexed by episode, step and time, "
+            f"not a plain {type(y).__name__}. {remedy}."
         )
     missing = [name for name in ("terminal", "n_steps") if name not in y.columns]
     if "action" not in y.columns and not prefixed_columns(y, DOSE_PREFIX):
