@@ -3,6 +3,7 @@
 from typing import Any, Self
 
 import numpy as np
+from scipy import stats
 from scipy.special import logsumexp
 
 from skclinrl._parameters import check_number
@@ -21,7 +22,11 @@ from skclinrl.behavior.kernel_sums import KernelSums
 from skclinrl.behavior.prior import Prior, blend, fit_prior
 from skclinrl.trajectories.features import read_features
 
-MAX_EXACT_ROWS = 50_000
+#: The most distinct rows for exact sums, with learnt bandwidths and with given ones.
+MAX_EXACT_ROWS, _MAX_EXACT_GIVEN = 50_000, 500_000
+#: With learnt dose bandwidths, this share of the density is a wide Student's t. Gaussian tails are
+#: so thin that one dose past the training range would take all the importance weight.
+_TAIL_SHARE, _TAIL_FREEDOM = 0.01, 3
 
 
 class ConditionalKDE:
@@ -36,8 +41,9 @@ class ConditionalKDE:
         rng: np.random.Generator,
         prior: Prior | None = None,
         verbose: bool | int = False,
+        wide_tails: bool = False,
     ):
-        self.prior = prior
+        self.prior, self.tails = prior, None
         self.smoothing, self.label = smoothing, "Kernel sums" if verbose else None
         self.log_counts = np.log(np.bincount(decisions.actions))
         scales, self.dose_scales = np.split(smoothing.scales, [states.shape[1]])
@@ -46,6 +52,9 @@ class ConditionalKDE:
         if decisions.dose_names:
             joint = np.hstack([states, decisions.doses])
             self.joint = KernelSums(joint, actions, smoothing.scales, max_exact, rng)
+            if wide_tails:
+                spread = np.hypot(decisions.doses.std(axis=0), 1 / self.dose_scales)
+                self.tails = (_TAIL_FREEDOM, decisions.doses.mean(axis=0), spread)
 
     def _log_sums(self, sums: KernelSums, points: Array) -> Array:
         # Above this leak, an action whose own sum underflows is dominated by the leak.
@@ -83,13 +92,23 @@ class ConditionalKDE:
         joint = self._log_sums(self.joint, np.hstack([states, doses])) + weights
         marginal = self._log_sums(self.states, states) + weights
         constant = np.log(self.dose_scales / np.sqrt(2 * np.pi)).sum()
-        return logsumexp(joint, axis=1) - logsumexp(marginal, axis=1) + constant
+        density = logsumexp(joint, axis=1) - logsumexp(marginal, axis=1) + constant
+        if self.tails is None:
+            return density
+        wide = stats.t.logpdf(doses, *self.tails).sum(axis=1)
+        return np.logaddexp(np.log1p(-_TAIL_SHARE) + density, np.log(_TAIL_SHARE) + wide)
 
     def doses(self, states: Array, actions: Array, rng: np.random.Generator | None) -> Array:
         draws = None if rng is None else rng.random(len(states))
         weights = self._log_action_weights(actions)
         doses = self.states.look_up(states, weights, self.logged_doses, draws)
-        return doses if rng is None else doses + rng.normal(size=doses.shape) / self.dose_scales
+        if rng is None:
+            return doses if self.tails is None else doses + _TAIL_SHARE * (self.tails[1] - doses)
+        doses += rng.normal(size=doses.shape) / self.dose_scales
+        if self.tails is None:
+            return doses
+        wide = stats.t.rvs(*self.tails, size=doses.shape, random_state=rng)
+        return np.where(rng.random((len(doses), 1)) < _TAIL_SHARE, wide, doses)
 
 
 def _read_bandwidths(name: str, value: Any, size: int, what: str) -> Array:
@@ -151,7 +170,8 @@ class KDEBehaviorPolicy(BehaviorPolicy):
         Lambda for the action: weight ``1 - lambda`` for the same action, and
         ``lambda / (n_actions - 1)`` for each other one.
     dose_bandwidth : "auto", float or array-like of shape (n_doses,), default="auto"
-        The standard deviation for continuous actions, in their own units.
+        The standard deviation for continuous actions, in their own units. With ``"auto"``, 1% of
+        the density is a wide Student's t, so that no dose is nearly impossible.
     sharpness : "auto" or float, default="auto"
         The power to which each action's kernel density is raised; 1 is the plain estimate.
         Smoothing pulls propensities towards the overall frequencies, which leaves confounding
@@ -162,9 +182,10 @@ class KDEBehaviorPolicy(BehaviorPolicy):
         0 is the plain estimate. Without them, a state with few neighbours can get propensities
         that are a thousand times too low. ``"auto"`` learns it on held-out patients along with
         ``bandwidth="auto"``, and is 0 with a given bandwidth or with doses.
-    max_exact_rows : int or None, default=50_000
+    max_exact_rows : "auto", int or None, default="auto"
         With more distinct training rows than this, each state is compared with an importance
-        sample of about 12,000 of them, which makes time linear in rows. None is always exact.
+        sample of about 12,000 of them, which makes time linear in rows. ``"auto"`` is 50,000 with
+        ``bandwidth="auto"`` and 500,000 with a given one. None is always exact.
     max_iter : int, default=500
         The most gradient steps, of 128 decisions each. Small data take fewer.
     verbose : bool, default=False
@@ -200,7 +221,7 @@ class KDEBehaviorPolicy(BehaviorPolicy):
         dose_bandwidth: Any = "auto",
         sharpness: float | str = "auto",
         prior_weight: float | str = "auto",
-        max_exact_rows: int | None = MAX_EXACT_ROWS,
+        max_exact_rows: int | str | None = "auto",
         max_iter: int = MAX_ITER,
         verbose: bool | int = False,
         random_state: Seed = 0,
@@ -224,8 +245,6 @@ class KDEBehaviorPolicy(BehaviorPolicy):
         y : DataFrame from :func:`make_trajectories`, or labels of shape (n_rows,)
         """
         check_number("max_iter", self.max_iter, 1, integer=True)
-        if self.max_exact_rows is not None:
-            check_number("max_exact_rows", self.max_exact_rows, 1, integer=True)
         states = read_features(self, X, reset=True)
         decisions = read_decisions(y, X)
         states, rng = states[decisions.rows], as_generator(self.random_state)
@@ -234,7 +253,7 @@ class KDEBehaviorPolicy(BehaviorPolicy):
             n_levels[position] = len(levels)
         ties = np.repeat(np.arange(len(n_levels)), np.maximum(n_levels, 1))
         given = self._given_smoothing(decisions, n_levels, ties)
-        weight = self._given_prior_weight(decisions)
+        weight, max_exact = self._given_prior_weight(decisions), self._max_exact(given)
         smoothing, self.n_iter_ = learn_smoothing(
             states, decisions, given, ties, self.max_iter, rng, self.verbose
         )
@@ -246,11 +265,20 @@ class KDEBehaviorPolicy(BehaviorPolicy):
         bandwidths = _bandwidths(smoothing.scales[np.unique(ties, return_index=True)[1]], n_levels)
         self.bandwidth_, self.dose_bandwidth_ = np.split(bandwidths, [self.n_features_in_])
         self.action_bandwidth_, self.sharpness_ = smoothing.leak, smoothing.sharpness
+        wide_tails = bool(np.isnan(given.scales[states.shape[1] :]).any())
         model = ConditionalKDE(
-            states, decisions, smoothing, self.max_exact_rows, rng, prior, self.verbose
+            states, decisions, smoothing, max_exact, rng, prior, self.verbose, wide_tails
         )
         self.exact_ = model.states.panels is None
         return self._store(model, decisions)
+
+    def _max_exact(self, given: Smoothing) -> Any:
+        if self.max_exact_rows == "auto":
+            learnt = np.isnan(given.scales).all()
+            return MAX_EXACT_ROWS if learnt else _MAX_EXACT_GIVEN
+        if self.max_exact_rows is not None:
+            check_number("max_exact_rows", self.max_exact_rows, 1, integer=True)
+        return self.max_exact_rows
 
     def _learns_corrections(self, decisions: Decisions) -> bool:
         features = _read_bandwidths("bandwidth", self.bandwidth, self.n_features_in_, "features")

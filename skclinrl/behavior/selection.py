@@ -38,7 +38,7 @@ def _fit_kde(
     prior = None  # in an audition, the kernels have to beat the regression on their own
     if not audition and not decisions.dose_names:
         prior, smoothing = fit_prior(states, decisions, smoothing, np.nan, True, rng)
-    return ConditionalKDE(states, decisions, smoothing, MAX_EXACT_ROWS, rng, prior)
+    return ConditionalKDE(states, decisions, smoothing, MAX_EXACT_ROWS, rng, prior, wide_tails=True)
 
 
 def _candidates(decisions: Decisions, audition: bool) -> dict[str, Fitter]:

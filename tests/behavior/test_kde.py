@@ -198,6 +198,15 @@ def test_learns_dose_bandwidths():
     assert divergence(KDEBehaviorPolicy().fit(*train), *test) < 0.08
 
 
+def test_a_learnt_dose_density_has_wide_tails_and_integrates_to_one():
+    X, y = dose_cohort(300, lambda x: x[:, 0], seed=0)
+    grid = np.linspace(-40, 40, 4001)
+    states = X.iloc[np.zeros(len(grid), dtype=int)]
+    log_density = KDEBehaviorPolicy().fit(X, y).log_density(states, grid)
+    assert np.exp(log_density).sum() * 0.02 == pytest.approx(1, abs=1e-3)
+    assert log_density[abs(grid) < 10].min() > -15
+
+
 def test_panels_are_unbiased_for_every_action():
     rng = np.random.default_rng(0)
     points, actions = rng.normal(size=(3000, 2)) * 3, np.repeat([0, 1, 2], [2800, 190, 10])
