@@ -130,8 +130,8 @@ def main():
     print("The paper's own figures need the credentialed MIMIC-III and are not reproduced here.")
 
     if simulated:
-        simulator = VentilationSimulator(max_steps=15) if quick else VentilationSimulator()
-        X, y = simulator.sample(100 if quick else N_EPISODES, random_state=0)
+        simulator = VentilationSimulator(max_steps=90) if quick else VentilationSimulator()
+        X, y = simulator.sample(30 if quick else N_EPISODES, random_state=0)
         y = y.drop(columns="propensity")  # every method has to estimate it, as in the paper
     else:
         timing = {"interval": "24h"} if quick else {"decisions": "changes"}
@@ -140,7 +140,7 @@ def main():
     prepare = make_pipeline(CarryForwardImputer(), SigmaScaler()).fit(X_train)
     X_train, X_test = prepare.transform(X_train), prepare.transform(X_test)
 
-    n_rollouts, returns = 50 if quick else 2000, y_test["reward"].groupby("episode").sum()
+    n_rollouts, returns = 20 if quick else 2000, y_test["reward"].groupby("episode").sum()
     header = ["Method", "WIS CB", "WIS mean", "IS mean", "Effective episodes", "Gain claimed"]
     rows = [["Clinicians", "", "", f"{returns.mean():.4f}", str(len(returns)), ""]]
     if simulated:

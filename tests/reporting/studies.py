@@ -82,6 +82,14 @@ def _constant_reward():
     return evaluate(Always(2.5), X, y.assign(reward=0.1), mixing=0.3)
 
 
+def _censored():
+    table = records(single([*"ab"]))
+    table["ended"] = (table.index % 3 == 2) & (table.index % 12 != 2)
+    names = {"episode": "stay", "action": "drug", "propensity": "chance", "terminal": "ended"}
+    X, y = make_trajectories(table, reward="<b>sleep</b>", features=["age"], **names)
+    return evaluate(Always("a"), X, y, mixing=0.5, censoring="ipcw")
+
+
 def _doses():
     simulator = DosingSimulator(max_steps=3)
     return evaluate(simulator.clinicians, *simulator.sample(40, random_state=0))
@@ -100,6 +108,7 @@ EVALUATIONS = {
     ),
     "one action": lambda: evaluate(Always(True), *trajectories(single([True]), n_episodes=2)),
     "constant reward": _constant_reward,
+    "censored": _censored,
     "doses": _doses,
 }
 
