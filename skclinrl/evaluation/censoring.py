@@ -34,7 +34,8 @@ def require_complete(episodes: Episodes) -> None:
         raise ValueError(
             f"{episodes.censored.sum()} episode(s) are censored (column 'terminal' is false on "
             f"their last row), such as episode {show(episodes.ids[first])}, so their returns are "
-            f"incomplete. Pass censoring='ipcw' to reweight the others{horizon}."
+            f"incomplete. Give the evaluator or the scorer censoring='ipcw' to reweight the "
+            f"others{horizon}."
         )
 
 
