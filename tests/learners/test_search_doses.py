@@ -53,7 +53,7 @@ def test_the_policy_improves_and_the_bounds_hold(study):
 
 
 THIN_TAILS = pytest.mark.xfail(
-    reason="one dose beyond the KDE's training range gets a tiny density, and so all the weight"
+    reason="the KDE's density is far too low at a few held-out doses, which take most of the weight"
 )
 
 
