@@ -1,5 +1,6 @@
 """The Li-Racine conditional kernel estimate of the clinicians' policy."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +18,7 @@ from skclinrl.behavior.bandwidths import (
     sharpen,
 )
 from skclinrl.behavior.base import TINY, BehaviorPolicy
+from skclinrl.behavior.blend import DoseBlend, choose_weights
 from skclinrl.behavior.decisions import Decisions, read_decisions
 from skclinrl.behavior.kernel_sums import KernelSums
 from skclinrl.behavior.prior import Prior, blend, fit_prior
@@ -61,6 +63,10 @@ class ConditionalKDE:
         return sums.log_sums(
             points, self.smoothing.leak < 1e-6 and len(self.log_counts) > 1, self.label
         )
+
+    def log_neighbours(self, states: Array) -> Array:
+        """The log of the total kernel weight at each state."""
+        return logsumexp(self._log_sums(self.states, states), axis=1)
 
     def proba(self, states: Array) -> Array:
         n_actions = len(self.log_counts)
@@ -181,7 +187,8 @@ class KDEBehaviorPolicy(BehaviorPolicy):
         The number of extra neighbours, following a logistic regression, that every state gets;
         0 is the plain estimate. Without them, a state with few neighbours can get propensities
         that are a thousand times too low. ``"auto"`` learns it on held-out patients along with
-        ``bandwidth="auto"``, and is 0 with a given bandwidth or with doses.
+        ``bandwidth="auto"``, and is 0 with a given bandwidth. With doses it must be ``"auto"``
+        or 0, and the regression is Gaussian.
     max_exact_rows : "auto", int or None, default="auto"
         With more distinct training rows than this, each state is compared with an importance
         sample of about 12,000 of them, which makes time linear in rows. ``"auto"`` is 50,000 with
@@ -265,11 +272,22 @@ class KDEBehaviorPolicy(BehaviorPolicy):
         bandwidths = _bandwidths(smoothing.scales[np.unique(ties, return_index=True)[1]], n_levels)
         self.bandwidth_, self.dose_bandwidth_ = np.split(bandwidths, [self.n_features_in_])
         self.action_bandwidth_, self.sharpness_ = smoothing.leak, smoothing.sharpness
-        wide_tails = bool(np.isnan(given.scales[states.shape[1] :]).any())
-        model = ConditionalKDE(
-            states, decisions, smoothing, max_exact, rng, prior, self.verbose, wide_tails
+        learnt_doses = bool(np.isnan(given.scales[states.shape[1] :]).any())
+        fit_kernel = partial(
+            ConditionalKDE,
+            smoothing=smoothing,
+            max_exact=max_exact,
+            rng=rng,
+            prior=prior,
+            verbose=self.verbose,
+            wide_tails=learnt_doses,
         )
+        model: Any = fit_kernel(states, decisions)
         self.exact_ = model.states.panels is None
+        if learnt_doses and self.prior_weight == "auto" and np.isnan(given.scales).all():
+            weights = choose_weights(fit_kernel, states, decisions, rng)
+            model = DoseBlend(model, states, decisions, weights)
+            self.prior_weight_ = float(weights[1])
         return self._store(model, decisions)
 
     def _max_exact(self, given: Smoothing) -> Any:

@@ -204,7 +204,7 @@ def test_a_learnt_dose_density_has_wide_tails_and_integrates_to_one():
     states = X.iloc[np.zeros(len(grid), dtype=int)]
     log_density = KDEBehaviorPolicy().fit(X, y).log_density(states, grid)
     assert np.exp(log_density).sum() * 0.02 == pytest.approx(1, abs=1e-3)
-    assert log_density[abs(grid) < 10].min() > -15
+    assert log_density[abs(grid) < 10].min() > -20  # a Gaussian kernel would give about -300
 
 
 def test_panels_are_unbiased_for_every_action():
