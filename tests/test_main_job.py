@@ -11,6 +11,7 @@ from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score, learning_curve
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 from threadpoolctl import threadpool_limits
 
 from skclinrl import (
@@ -26,7 +27,7 @@ from skclinrl import (
 )
 from skclinrl._runtime import map_tiles, n_threads
 from skclinrl.datasets import load_mimic_ventilation
-from tests.problems import ward
+from tests.problems import build, ward, ward_table
 
 GRID = {"fittedqiteration__l2_penalty": [1, 10, 100]}
 
@@ -125,3 +126,13 @@ def test_importing_loads_no_optional_or_heavy_package():
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
     assert heavy.isdisjoint(loaded.stdout.split())
+
+
+def test_a_sparse_encoder_and_numbered_columns_may_come_first():
+    table = ward_table(200, 0).rename(columns={"x0": 0, "x1": 1}).round({0: 0, 1: 0})
+    X, y = build(table, previous_action=True)
+    sparse, dense = (
+        make_pipeline(OneHotEncoder(sparse_output=flag), FittedQIteration(random_state=0)).fit(X, y)
+        for flag in (True, False)
+    )
+    assert_allclose(sparse.decision_function(X), dense.decision_function(X))

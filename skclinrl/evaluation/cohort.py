@@ -18,6 +18,7 @@ from skclinrl.trajectories.columns import show
 from skclinrl.trajectories.features import (
     MAX_LEVELS,
     column_names,
+    densify,
     encode_features,
     encoded_names,
     find_categories,
@@ -117,7 +118,7 @@ class Cohort:
     def features(self) -> pd.DataFrame:
         """The kept rows of ``X`` without gaps, standardised, with wild values reined in."""
         episodes = self.episodes
-        X = episodes.take(self.X)
+        X = episodes.take(densify(self.X))
         if isinstance(X, pd.DataFrame):
             X = X.iloc[:, [i for i, dtype in enumerate(X.dtypes) if _is_usable(X, i, dtype)]]
         if np.shape(X)[1] == 0:

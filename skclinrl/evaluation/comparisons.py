@@ -84,7 +84,7 @@ def compare(
             plan.append((f"always {label}", _FixedPolicy(classes, certain), methods))
     if len({name for name, _, _ in plan}) < len(plan):
         raise ValueError("Name the policies other than 'clinicians', 'random' and 'always ...'.")
-    rows = {}
+    rows: dict[tuple[str, str], list[float]] = {}
     for name, policy, its_methods in progress(plan, "Policies", cohort.settings.verbose):
         weighting = Weighting(cohort, policy)
         rows |= {(name, method): _row(weighting, method) for method in its_methods}

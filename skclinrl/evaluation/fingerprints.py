@@ -12,6 +12,7 @@ from skclinrl._typing import Array
 from skclinrl.evaluation.weights import episode_sums
 from skclinrl.trajectories.actions import spell
 from skclinrl.trajectories.columns import plain, show
+from skclinrl.trajectories.features import densify
 from skclinrl.trajectories.view import Episodes
 
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
@@ -39,7 +40,8 @@ class Fingerprints:
 
     @classmethod
     def of(cls, X: Any, episodes: Episodes) -> "Fingerprints":
-        features = [column for _, column in pd.DataFrame(episodes.take(X)).items()]
+        X = episodes.take(densify(X))
+        features = [column for _, column in pd.DataFrame(X).items()]
         outcomes = [*episodes.rewards.T, *episodes.doses.T]
         rows = np.where(episodes.actions >= 0, _hash(episodes.classes)[episodes.actions], 0)
         rows = rows.astype(np.uint64)

@@ -95,17 +95,21 @@ class Weighting:
     def balance(self) -> Balance:
         return assess_balance(self.cohort, self.log_ratios)
 
+    @property
+    def _own_proba(self) -> Array:
+        if self.proba is None:
+            raise ValueError("With continuous actions, method must be wis, is, pdwis or pdis.")
+        return self.share[:, None] * self.proba
+
     @cached_property
     def _fitted_q(self) -> FittedQ:
         cohort, episodes = self.cohort, self.cohort.episodes
-        if self.proba is None:
-            raise ValueError("With continuous actions, method must be wis, is, pdwis or pdis.")
         return fitted_q_evaluation(
             cohort.features.to_numpy(),
             episodes.actions,
             cohort.rewards,
             episodes.lengths,
-            self.share[:, None] * self.proba,
+            self._own_proba,
             log_ratios=self.log_ratios,
             patients=episodes.patients,
             gamma=cohort.settings.gamma,
@@ -136,6 +140,6 @@ class Weighting:
             return _FROM_WEIGHTS[method](*data, gamma=cohort.settings.gamma, clip=clip)
         q, own, _ = self._fitted_q
         # The logged action stands in for the clinicians' share, so their full policy is not needed.
-        deferred = 1 - self.share * np.sum(self.proba, axis=1)
+        deferred = 1 - self._own_proba.sum(axis=1)
         v = own + deferred * np.exp(cohort.log_censoring) * q
         return _FROM_MODEL[method](*data, q, v, gamma=cohort.settings.gamma, clip=clip)

@@ -13,7 +13,7 @@ from skclinrl.learners.deferring import DeferringPolicy
 from skclinrl.learners.fqi import FittedQIteration, action_evidence
 from skclinrl.trajectories.policies import call_final_step, fit_policy
 from skclinrl.trajectories.schema import episode_order, has_episode_index
-from skclinrl.trajectories.view import read_episodes
+from skclinrl.trajectories.view import count_rows, read_episodes
 
 
 class SparseDepartures(DeferringPolicy):
@@ -122,14 +122,14 @@ class SparseDepartures(DeferringPolicy):
                 'set_output(transform="pandas") on the Pipeline, or pass it as the learner.'
             )
         order, episodes, _ = episode_order(X.index)
-        rows = np.arange(len(X)) if order is None else order
+        rows = np.arange(count_rows(X)) if order is None else order
         spent = pd.Series(departs[rows]).groupby(episodes).cumsum().to_numpy()
         return cases.iloc[np.sort(rows[departs[rows] & (spent <= self.budget)])]
 
     def predict_departure(self, X: Any) -> tuple[Array, Array]:
         """1 on the rows that depart and 0 elsewhere, and the action taken there, one-hot."""
         departures = self._departures(X)
-        share, actions = np.zeros(len(X)), np.zeros(len(X), dtype=np.intp)
+        share, actions = np.zeros(count_rows(X)), np.zeros(count_rows(X), dtype=np.intp)
         share[departures.index], actions[departures.index] = 1, departures["action"]
         return share, np.eye(len(self.classes_))[actions]
 

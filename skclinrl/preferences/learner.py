@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
 
 from skclinrl._parameters import check_choice, check_number
 from skclinrl._typing import Array
@@ -17,9 +16,14 @@ from skclinrl.preferences.exact import TIE, ExactSolution
 from skclinrl.preferences.grid import GridSolution
 from skclinrl.preferences.query import index_steps, read_query
 from skclinrl.preferences.stages import Design, arrange_stages
-from skclinrl.trajectories.features import column_names, encoded_names, read_features
+from skclinrl.trajectories.features import (
+    Learner,
+    column_names,
+    encoded_names,
+    read_features,
+)
 from skclinrl.trajectories.policies import feasible_mask
-from skclinrl.trajectories.view import Episodes, read_episodes
+from skclinrl.trajectories.view import Episodes, count_rows, read_episodes
 
 
 def _reward_scale(choice: Any, episodes: Episodes) -> Array:
@@ -42,7 +46,7 @@ def _reward_scale(choice: Any, episodes: Episodes) -> Array:
     return scale
 
 
-class MultiRewardQLearner(BaseEstimator):
+class MultiRewardQLearner(Learner):
     """Q-learning over the stages of a trial, for every trade-off between the rewards at once.
 
     By default each stage and action has a least-squares fit with an intercept. With two rewards
@@ -198,11 +202,6 @@ class MultiRewardQLearner(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_solution")
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = True
-        return tags
-
     def _check_parameters(self, episodes: Episodes) -> None:
         episodes.require_discrete(type(self).__name__)
         preference_weights(self.preference, len(episodes.reward_names))
@@ -254,7 +253,7 @@ class MultiRewardQLearner(BaseEstimator):
         """The policy's undiscounted WIS value at ``preference``."""
         from skclinrl.evaluation import policy_value
 
-        if index_steps(X) is None and index_steps(y) is not None and len(X) == len(y):
+        if index_steps(X) is None and index_steps(y) is not None and count_rows(X) == len(y):
             X = pd.DataFrame(X).set_axis(y.index)  # y knows the stages that a transformer dropped
         return policy_value(self, X, y)
 

@@ -5,7 +5,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-from sklearn.utils import check_array
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skclinrl._typing import Array
@@ -17,6 +19,17 @@ from skclinrl.trajectories.schema import locator
 Categories: TypeAlias = dict[int, list[Any]]
 
 MAX_LEVELS = 500
+MAX_DENSE_CELLS = 500_000_000
+
+
+class Learner(BaseEstimator):
+    """Base of the learners, which need ``y`` and take any transformer's output, even sparse."""
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        tags.input_tags.sparse = True
+        return tags
 
 
 def is_categorical(column: pd.Series) -> bool:
@@ -39,6 +52,18 @@ def find_categories(X: Any) -> Categories:
                 )
             categories[position] = levels
     return categories
+
+
+def densify(X: Any) -> Any:
+    """``X``, as an array if it is a sparse matrix."""
+    if not sparse.issparse(X):
+        return X
+    if X.shape[0] * X.shape[1] > MAX_DENSE_CELLS:
+        raise ValueError(
+            f"A sparse X of shape {X.shape} passes the limit of {MAX_DENSE_CELLS:,} cells. "
+            "Reduce its columns first, for example with TruncatedSVD."
+        )
+    return X.toarray()
 
 
 def encode_features(X: Any, categories: Categories) -> Array:
@@ -100,6 +125,8 @@ def read_features(estimator: Any, X: Any, *, reset: bool, allow_nan: bool = Fals
     With ``reset``, as in ``fit``, this sets ``n_features_in_``, ``feature_names_in_`` and
     ``categories_``; otherwise it checks ``X`` against them.
     """
+    if isinstance(estimator, Learner):
+        X = densify(X)
     if reset:
         estimator.categories_ = find_categories(X)
     else:

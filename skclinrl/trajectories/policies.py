@@ -13,7 +13,7 @@ from skclinrl._typing import Array
 from skclinrl.trajectories.actions import match_labels
 from skclinrl.trajectories.columns import show
 from skclinrl.trajectories.schema import locator
-from skclinrl.trajectories.view import Episodes, read_episodes, take_rows
+from skclinrl.trajectories.view import Episodes, count_rows, read_episodes, take_rows
 
 
 class RelabelledClassifier(BaseEstimator):
@@ -92,10 +92,10 @@ def predict_distribution(policy: Any, X: Any) -> Array:
     if not hasattr(policy, "predict_proba"):
         raise TypeError(f"A policy needs classes_ and predict_proba; got {policy!r}.")
     proba = np.asarray(policy.predict_proba(X), dtype=float)
-    if proba.shape != (len(X), len(policy.classes_)):
+    if proba.shape != (count_rows(X), len(policy.classes_)):
         raise ValueError(
             f"predict_proba returned shape {proba.shape}; it needs a row for each of the "
-            f"{len(X)} rows and a column for each of the {len(policy.classes_)} classes_."
+            f"{count_rows(X)} rows and a column for each of the {len(policy.classes_)} classes_."
         )
     valid = np.abs(proba @ np.ones(proba.shape[1]) - 1) < 1e-4
     if not valid.all() or proba.min() < 0:
@@ -144,7 +144,7 @@ def own_decisions(policy: Any, X: Any, classes: Array) -> tuple[Array, Array]:
     """
     estimator, _ = final_step(policy)
     if not hasattr(estimator, "predict_departure"):
-        return np.ones(len(X)), action_probabilities(policy, X, classes)
+        return np.ones(count_rows(X)), action_probabilities(policy, X, classes)
     share, proba = call_final_step(policy, "predict_departure", X)
     return share, align_actions(proba, estimator.classes_, classes)
 
@@ -184,7 +184,7 @@ def feasible_mask(feasible: Callable[[Any], Any] | None, X: Any, classes: Array)
     if feasible is None:
         return None
     answer = feasible(X)
-    mask = np.ones((len(X), len(classes)), dtype=bool)
+    mask = np.ones((count_rows(X), len(classes)), dtype=bool)
     if isinstance(answer, pd.DataFrame | dict):
         positions = match_labels(list(answer), classes)
         if len(positions) and (positions < 0).all() and len(classes) > 1:

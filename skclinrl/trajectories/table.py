@@ -188,7 +188,8 @@ def _read_features(rows: _SortedRows, names: list, in_force: dict[str, Array]) -
     for position, name in enumerate(names):
         if not isinstance(values[name], np.ndarray):
             X.insert(position, name, values[name].take(order))
-    return X
+    # scikit-learn refuses a frame in which only some of the names are strings.
+    return X.rename(columns=str) if len({isinstance(name, str) for name in X.columns}) > 1 else X
 
 
 def _check_roles(actions: list, rewards: list, doses: list, used: list) -> None:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
 
 from skclinrl._parameters import check_choice, check_number
 from skclinrl._runtime import as_generator
@@ -23,7 +22,7 @@ from skclinrl.learners.fqi.solvers import RegressorSolver, RidgeSolver, Solver, 
 from skclinrl.learners.fqi.states import States
 from skclinrl.learners.fqi.trends import survey_trends
 from skclinrl.preprocessing.basis import Basis, fit_basis
-from skclinrl.trajectories.features import read_features
+from skclinrl.trajectories.features import Learner, read_features
 from skclinrl.trajectories.policies import fit_policy
 from skclinrl.trajectories.splitting import hold_out
 from skclinrl.trajectories.view import Episodes, read_episodes
@@ -36,7 +35,7 @@ _SHORT_HORIZON = 20
 _SLIGHT_PENALTY = 0.1
 
 
-class FittedQIteration(QPolicyMixin, BaseEstimator):
+class FittedQIteration(QPolicyMixin, Learner):
     """Learn a policy by repeated regression on the Bellman equation.
 
     The defaults are cautious: Q is a state term shared by all actions plus a shrunken advantage,
@@ -183,11 +182,6 @@ class FittedQIteration(QPolicyMixin, BaseEstimator):
         self.validation_fraction = validation_fraction
         self.verbose = verbose
         self.random_state = random_state
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = True
-        return tags
 
     def _check_parameters(self) -> None:
         check_number("gamma", self.gamma, 0, 1)

@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
-from sklearn.utils import Tags
 
 from skclinrl._parameters import check_choice, check_number
 from skclinrl._runtime import as_generator
@@ -18,7 +16,7 @@ from skclinrl.learners.search.features import PolicyFeatures
 from skclinrl.learners.search.heads import HEADS, Distribution, Head, make_head
 from skclinrl.learners.search.likelihood import Decisions, Parameters, fit_weighted, state_blind
 from skclinrl.trajectories.actions import match_labels
-from skclinrl.trajectories.features import read_features
+from skclinrl.trajectories.features import Learner, read_features
 from skclinrl.trajectories.policies import (
     action_probabilities,
     draw_actions,
@@ -68,7 +66,7 @@ class Log:
         return np.exp(np.minimum(self.log_mismatch, np.log(len(self.decisions)) / 2))
 
 
-class HeadPolicy(BaseEstimator):
+class HeadPolicy(Learner):
     """A stochastic policy: a head on state features, times a model of the clinicians if any."""
 
     features: Any
@@ -232,8 +230,3 @@ class HeadPolicy(BaseEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coef_")
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = True
-        return tags
