@@ -55,9 +55,9 @@ class CarryForwardImputer(ColumnwiseTransformer):
 
     Attributes
     ----------
-    statistics_ : ndarray of shape (n_features_in_,)
+    statistics_ : ndarray of shape (n_features,)
         What fills leading gaps; 0 for a numeric column that was empty in training.
-    has_gaps_ : ndarray of shape (n_features_in_,)
+    has_gaps_ : ndarray of shape (n_features,)
         Which columns had gaps in training.
 
     Examples

@@ -84,14 +84,14 @@ class SigmaScaler(ColumnwiseTransformer):
 
     Attributes
     ----------
-    mean_ : ndarray of shape (n_features_in_,)
-    scale_ : ndarray of shape (n_features_in_,)
+    mean_ : ndarray of shape (n_features,)
+    scale_ : ndarray of shape (n_features,)
         Three standard deviations; 1 for a constant column.
-    range_ : ndarray of shape (n_features_in_, 2)
+    range_ : ndarray of shape (n_features, 2)
         The least and greatest genuine training values.
-    fences_ : ndarray of shape (n_features_in_, 2)
+    fences_ : ndarray of shape (n_features, 2)
         Values outside these are wild.
-    n_wild_ : ndarray of shape (n_features_in_,)
+    n_wild_ : ndarray of shape (n_features,)
         The wild training values in each column.
 
     Examples

@@ -104,7 +104,7 @@ class FittedQIteration(QPolicyMixin, Learner):
     Attributes
     ----------
     classes_ : ndarray of shape (n_actions,)
-    td_history_, validation_history_ : ndarray of shape (n_iter_,)
+    td_history_, validation_history_ : ndarray of shape (n_iter,)
         The mean squared TD error after each iteration, on training and on held-out rows. The
         second is empty without the latter.
     n_iter_ : int

@@ -100,9 +100,9 @@ class CMAESPolicySearch(HeadPolicy):
         None where ``y["propensity"]`` was used.
     n_iter_ : int
         Generations, over all runs.
-    training_scores_ : ndarray of shape (n_iter_,)
+    training_scores_ : ndarray of shape (n_iter,)
         The best objective in each generation. The search has seen these data: it is no guarantee.
-    validation_scores_ : ndarray of shape (n_iter_,)
+    validation_scores_ : ndarray of shape (n_iter,)
         The held-out gain of each generation's mean over the start or, for ``"wis"``, its value.
 
     Examples
