@@ -67,8 +67,11 @@ def studies():
         Study("Useless drug", Drug(), 2000, "default", both, 3),
         Study("Useless drug", Drug(), 2000, "KDE", both, 3),
         Study("Useless drug", Drug(), 2000, "smooth KDE", both),
-        Study("Useless drug, curved", Drug(curved=True, binary=True), 5000, "default", both, 10),
-        Study("Useless drug, curved", Drug(curved=True, binary=True), 2000, "KDE", both, 3),
+        Study(
+            "Useless drug, product", Drug(shape="product", binary=True), 5000, "default", both, 10
+        ),
+        Study("Useless drug, product", Drug(shape="product", binary=True), 2000, "KDE", both, 3),
+        Study("Useless drug, rule", Drug(shape="rule"), 2000, "default", both, 3),
         Study("Randomised trial", Drug(0.5, 0.0, binary=True), 500, "true", both),
         Study("Useful drug", Drug(0.5, 0.5), 200, "true", both),
         Study("Useful drug", Drug(0.5, 0.5), 2000, "true", both),

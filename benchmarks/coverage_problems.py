@@ -34,17 +34,19 @@ def treat_with(chance):
 class Drug:
     """Independent decisions on one drug, which sicker patients get more often.
 
-    Severity is spread over all 18 features. ``curved`` adds an interaction to it, which a
-    linear model of the clinicians cannot follow.
+    Severity is spread over all 18 features. A ``shape`` of "product" or "rule" adds an
+    interaction to it, which a linear model of the clinicians cannot follow.
     """
 
-    def __init__(self, effect=0.0, confounding=1.5, *, horizon=1, curved=False, binary=False):
-        self.effect, self.horizon, self.curved, self.binary = effect, horizon, curved, binary
+    def __init__(self, effect=0.0, confounding=1.5, *, horizon=1, shape="linear", binary=False):
+        self.effect, self.horizon, self.shape, self.binary = effect, horizon, shape, binary
         self.clinicians = treat_with(lambda x: expit(confounding * self.severity(x)))
 
     def severity(self, x):
         linear = x.sum(axis=1) / np.sqrt(18)
-        return 0.7 * (linear + x[:, 0] * x[:, 1]) if self.curved else linear
+        if self.shape == "rule":  # at least two of three warning signs
+            return 0.5 * linear + 1.5 * ((x[:, :3] > 0.5).sum(axis=1) >= 2) - 0.3
+        return 0.7 * (linear + x[:, 0] * x[:, 1]) if self.shape == "product" else linear
 
     def mean_reward(self, x, treated):
         mean = self.effect * treated - self.severity(x)
@@ -98,10 +100,12 @@ def sepsis_policy(sign, min_propensity):
     for _ in range(100):
         chosen = np.where(allowed, sign * moves @ values, -np.inf).argmax(axis=1)
         values[:713] = moves[np.arange(713), chosen] @ values
-    centres = dynamics["state_cluster_centers"]
+    direction = np.random.default_rng(0).normal(size=47)
+    keys = dynamics["state_cluster_centers"] @ direction
+    order = np.argsort(keys)
 
     def proba(X):
-        states = (np.asarray(X) @ centres.T - (centres**2).sum(axis=1) / 2).argmax(axis=1)
+        states = order[keys[order].searchsorted(np.asarray(X) @ direction - 1e-9)]
         return np.eye(25)[chosen[states]]
 
     return Rule(ICUSepsis.clinicians.classes_, proba)

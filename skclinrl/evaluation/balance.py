@@ -13,13 +13,13 @@ from scipy.special import ndtri
 
 from skclinrl._typing import Array
 from skclinrl.evaluation.cohort import Cohort
+from skclinrl.evaluation.prognosis import prognosis
 from skclinrl.evaluation.weights import absolute_weights, episode_sums, standard_error
 
 #: How often chance alone may be taken for imbalance: with estimated and with given propensities.
 _FALSE_ALARMS = {True: 0.05, False: 1e-4}
 #: In standard deviations of a feature, beyond what chance explains.
 _NOTABLE_DIFFERENCE = 0.02
-_N_FOLDS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,34 +30,6 @@ class Balance:
     unbalanced: bool
     overstated: float  # how far the estimate may be too high
     understated: float
-
-
-def _prognosis(cohort: Cohort) -> Array:
-    """The return to expect on each row under the clinicians, by cross-fitted ridge regression."""
-    episodes, features = cohort.episodes, cohort.features.to_numpy()
-    earned = np.cumsum(cohort.discounted) - cohort.discounted
-    earned -= np.repeat(earned[episodes.offsets[:-1]], episodes.lengths)
-    scale = cohort.settings.gamma**episodes.steps
-    to_come = cohort.returns[episodes.episode_of_row] - earned
-    folds = (episodes.patients % _N_FOLDS)[episodes.episode_of_row]
-    complete = ~episodes.censored[episodes.episode_of_row]
-
-    def design(rows: Array) -> Array:
-        values = features[rows]
-        columns = [np.ones(len(values)), values, np.abs(values), np.log1p(episodes.steps[rows])]
-        return np.column_stack(columns) * scale[rows, None]
-
-    grams, moments = [], []
-    for fold in range(_N_FOLDS):
-        rows = complete & (folds == fold)
-        grams.append((part := design(rows)).T @ part)
-        moments.append(part.T @ to_come[rows])
-    # An episode's rows share one return, so together they count as about one observation.
-    penalty = np.diag(np.append(1e-9, np.full(len(grams[0]) - 1, episodes.lengths.mean())))
-    for fold in range(_N_FOLDS):
-        coef = np.linalg.solve(sum(grams) - grams[fold] + penalty, sum(moments) - moments[fold])
-        earned[folds == fold] += design(folds == fold) @ coef
-    return earned
 
 
 def _beyond_chance(effect: Array, error: Array, false_alarms: float) -> float:
@@ -86,7 +58,7 @@ def assess_balance(cohort: Cohort, log_ratios: Array) -> Balance:
     # To first order, the bias is the imbalance in prognosis, added up over the decisions.
     complete = cohort.returns[~episodes.censored]
     surplus = (ratios - 1) / max(ratios.mean(), 1)
-    bias, bias_error = mean_and_error(surplus * (_prognosis(cohort) - complete.mean()))
+    bias, bias_error = mean_and_error(surplus * (prognosis(cohort) - complete.mean()))
     evident_bias = _beyond_chance(bias, bias_error, false_alarms)
     # Imbalance that is evident speaks of more that a regression on the features cannot see.
     unseen = max(evident_bias, excess * float(complete.std()))

@@ -108,6 +108,16 @@ def test_a_poor_model_of_the_clinicians_cannot_make_a_useless_drug_matter(model)
     assert not published.gain_shown
 
 
+def test_confounding_by_an_interaction_is_caught_too():
+    table = ward_table(4000, 0, steps=1, n_features=6)
+    severity, rng = table["x0"] * table["x1"], np.random.default_rng(0)
+    table["action"] = np.where(rng.logistic(size=4000) < severity, "drug", "none")
+    X, y = build(table.assign(reward=rng.normal(size=4000) - severity))
+    result = evaluate(NONE, X, y, LogisticRegression())
+    assert result.gain > 0.2
+    assert result.gain_lower_bound < 0
+
+
 def test_a_good_model_of_the_clinicians_lets_a_real_gain_show():
     train, test = (ward(2000, seed, steps=1, n_features=18) for seed in (0, 1))
     result = WISEvaluator(DRUG, LogisticRegression()).fit(*train).evaluate(*test)

@@ -1,0 +1,68 @@
+"""The return to expect from each state under the clinicians, which is what imbalance biases."""
+
+import numpy as np
+
+from skclinrl._runtime import map_tiles
+from skclinrl._typing import Array
+from skclinrl.evaluation.cohort import Cohort
+
+_N_FOLDS = 5
+_SCREENED_ROWS = 30_000
+_MAX_PRODUCTS, _MIN_Z = 12, 3.0
+_TILE = 8192
+
+
+def _expand(features: Array, steps: Array, pairs: tuple[Array, Array]) -> Array:
+    products = features[:, pairs[0]] * features[:, pairs[1]]
+    columns = [np.ones(len(steps)), features, np.abs(features), np.log1p(steps), products]
+    return np.column_stack(columns)
+
+
+def _ridge(gram: Array, moments: Array, penalty: float) -> Array:
+    penalties = np.append(1e-9, np.full(len(gram) - 1, penalty))
+    return np.linalg.solve(gram + np.diag(penalties), moments)
+
+
+def _telling_pairs(features: Array, steps: Array, outcomes: Array) -> tuple[Array, Array]:
+    """The pairs of features whose product best explains what an additive model leaves."""
+    nothing = np.zeros(0, dtype=np.intp)
+    design = _expand(features, steps, (nothing, nothing))
+    residuals = outcomes - design @ _ridge(design.T @ design, design.T @ outcomes, 1.0)
+    weighted = features * residuals[:, None]
+    errors = np.sqrt((weighted**2).T @ features**2)
+    scores = np.triu(np.abs(weighted.T @ features) / np.where(errors > 0, errors, np.inf)).ravel()
+    best = np.argsort(-scores)[:_MAX_PRODUCTS]
+    return np.divmod(best[scores[best] > _MIN_Z], features.shape[1])
+
+
+def prognosis(cohort: Cohort) -> Array:
+    """On each row, the rewards so far plus a cross-fitted ridge prediction of those to come."""
+    episodes, features = cohort.episodes, cohort.features.to_numpy()
+    steps, episode = episodes.steps, episodes.episode_of_row
+    earned = np.cumsum(cohort.discounted) - cohort.discounted
+    earned -= earned[episodes.offsets[:-1]][episode]
+    to_come, scale = cohort.returns[episode] - earned, cohort.settings.gamma**steps
+    folds, complete = (episodes.patients % _N_FOLDS)[episode], ~episodes.censored[episode]
+    sample = np.flatnonzero(complete)[:: 1 + complete.sum() // _SCREENED_ROWS]
+    pairs = _telling_pairs(features[sample], steps[sample], to_come[sample])
+
+    def design(rows: Array | slice) -> Array:
+        return _expand(features[rows], steps[rows], pairs) * scale[rows, None]
+
+    def cross_products(rows: Array) -> Array:
+        def work(tile: slice) -> Array:
+            part = np.column_stack([design(rows[tile]), to_come[rows[tile]]])
+            return part.T @ part
+
+        return sum(map_tiles(work, len(rows), _TILE), start=work(slice(0)))
+
+    sums = [cross_products(np.flatnonzero(complete & (folds == fold))) for fold in range(_N_FOLDS)]
+    # An episode's rows share one return, so together they count as about one observation.
+    penalty = episodes.lengths.mean()
+    others = [sum(sums) - own for own in sums]
+    coef = np.array([_ridge(part[:-1, :-1], part[:-1, -1], penalty) for part in others])
+
+    def predict(tile: slice) -> Array:
+        return np.einsum("ij,ij->i", design(tile), coef[folds[tile]])
+
+    return earned + np.concatenate(map_tiles(predict, len(steps), _TILE))
