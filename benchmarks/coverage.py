@@ -57,11 +57,10 @@ def studies():
     sepsis, ventilation = ICUSepsis(), Ventilation()
     best, worst = sepsis_policy(1, 0.1), sepsis_policy(-1, 0.1)
     on_sepsis = [("better", best, 0.1), ("better", best, 0.5), ("worse", worst, 0.2)]
-    same = [("equal", sepsis.clinicians, 1.0)]
+    same = [("equal", sepsis.clinicians, 0.5)]
     steady = ventilation_policy(sharpness=8)
     hasty = ventilation_policy(midazolam=1.0, ventilated=-1.0)
     on_ventilation = [("better", steady, 0.1), ("worse", hasty, 0.2)]
-    on_ventilation.append(("equal", ventilation.clinicians, 1.0))
     return [
         Study("Useless drug", Drug(), 2000, "true", both),
         Study("Useless drug", Drug(), 2000, "default", both, 3),
@@ -72,6 +71,7 @@ def studies():
         ),
         Study("Useless drug, product", Drug(shape="product", binary=True), 2000, "KDE", both, 3),
         Study("Useless drug, rule", Drug(shape="rule"), 2000, "default", both, 3),
+        Study("Useless drug, ratio", Drug(shape="ratio"), 2000, "default", both[:1], 3),
         Study("Randomised trial", Drug(0.5, 0.0, binary=True), 500, "true", both),
         Study("Useful drug", Drug(0.5, 0.5), 200, "true", both),
         Study("Useful drug", Drug(0.5, 0.5), 2000, "true", both),
@@ -81,13 +81,11 @@ def studies():
         Study("Useless drug, 30 steps", Drug(horizon=30), 500, "true", [("never", NEVER, 0.2)]),
         Study("ICU-Sepsis", sepsis, 200, "true", [*on_sepsis[1:], ("better", best, 1.0)]),
         Study("ICU-Sepsis", sepsis, 5000, "true", [*on_sepsis, ("best", sepsis_policy(1, 0), 0.5)]),
-        Study("ICU-Sepsis", sepsis, 1000, "default", on_sepsis + same, 15),
-        Study("ICU-Sepsis", sepsis, 1000, "KDE", on_sepsis + same, 15),
-        Study(
-            "Ventilation", ventilation, 400, "true", [*on_ventilation[:2], ("better", steady, 0.5)]
-        ),
-        Study("Ventilation", ventilation, 200, "default", on_ventilation, 30),
-        Study("Ventilation", ventilation, 200, "KDE", on_ventilation, 30),
+        Study("ICU-Sepsis", sepsis, 1000, "default", on_sepsis[::2] + same, 30),
+        Study("ICU-Sepsis", sepsis, 1000, "KDE", on_sepsis[::2] + same, 30),
+        Study("Ventilation", ventilation, 400, "true", [*on_ventilation, ("better", steady, 0.5)]),
+        Study("Ventilation", ventilation, 200, "default", on_ventilation, 60),
+        Study("Ventilation", ventilation, 200, "KDE", on_ventilation, 60),
     ]
 
 

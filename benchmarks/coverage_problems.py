@@ -34,7 +34,7 @@ def treat_with(chance):
 class Drug:
     """Independent decisions on one drug, which sicker patients get more often.
 
-    Severity is spread over all 18 features. A ``shape`` of "product" or "rule" adds an
+    Severity is spread over all 18 features. A ``shape`` of "product", "rule" or "ratio" adds an
     interaction to it, which a linear model of the clinicians cannot follow.
     """
 
@@ -44,6 +44,8 @@ class Drug:
 
     def severity(self, x):
         linear = x.sum(axis=1) / np.sqrt(18)
+        if self.shape == "ratio":  # like a shock index
+            return 0.5 * linear + 2 * np.tanh(np.exp(0.5 * (x[:, 3] - x[:, 4])) - 1.5) + 0.5
         if self.shape == "rule":  # at least two of three warning signs
             return 0.5 * linear + 1.5 * ((x[:, :3] > 0.5).sum(axis=1) >= 2) - 0.3
         return 0.7 * (linear + x[:, 0] * x[:, 1]) if self.shape == "product" else linear

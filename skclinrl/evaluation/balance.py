@@ -58,9 +58,12 @@ def assess_balance(cohort: Cohort, log_ratios: Array) -> Balance:
     # To first order, the bias is the imbalance in prognosis, added up over the decisions.
     complete = cohort.returns[~episodes.censored]
     surplus = (ratios - 1) / max(ratios.mean(), 1)
-    bias, bias_error = mean_and_error(surplus * (prognosis(cohort) - complete.mean()))
-    evident_bias = _beyond_chance(bias, bias_error, false_alarms)
-    # Imbalance that is evident speaks of more that a regression on the features cannot see.
+    expected, curved = prognosis(cohort)
+    # The curved part is judged apart: it varies less, so its imbalance is evident sooner.
+    parts = np.column_stack([expected - complete.mean(), curved])
+    biases, errors = mean_and_error(surplus[:, None] * parts)
+    bias, evident_bias = biases[0], _beyond_chance(biases, errors, false_alarms)
+    # Imbalance that is evident speaks of more that the prognosis cannot see.
     unseen = max(evident_bias, excess * float(complete.std()))
     unbalanced = max(excess, evident_bias / (complete.std() or 1)) > _NOTABLE_DIFFERENCE
     return Balance(

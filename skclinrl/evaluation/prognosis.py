@@ -10,11 +10,12 @@ _N_FOLDS = 5
 _SCREENED_ROWS = 30_000
 _MAX_PRODUCTS, _MIN_Z = 12, 3.0
 _TILE = 8192
+_MIN_TREE_ROWS, _MAX_TREE_ROWS = 100, 10_000
 
 
 def _expand(features: Array, steps: Array, pairs: tuple[Array, Array]) -> Array:
     products = features[:, pairs[0]] * features[:, pairs[1]]
-    columns = [np.ones(len(steps)), features, np.abs(features), np.log1p(steps), products]
+    columns = [np.ones(len(steps)), features, np.log1p(steps), np.abs(features), products]
     return np.column_stack(columns)
 
 
@@ -35,8 +36,28 @@ def _telling_pairs(features: Array, steps: Array, outcomes: Array) -> tuple[Arra
     return np.divmod(best[scores[best] > _MIN_Z], features.shape[1])
 
 
-def prognosis(cohort: Cohort) -> Array:
-    """On each row, the rewards so far plus a cross-fitted ridge prediction of those to come."""
+def _boosted(features: Array, residuals: Array, halves: Array, usable: Array) -> Array:
+    """Each half's residuals, predicted by trees from the other half's ``usable`` rows."""
+    predicted = np.zeros(len(residuals))
+    for half in (halves, ~halves):
+        rows = np.flatnonzero(usable & ~half)
+        if len(rows) >= _MIN_TREE_ROWS and half.any():
+            from sklearn.ensemble import HistGradientBoostingRegressor
+
+            rows = rows[:: 1 + len(rows) // _MAX_TREE_ROWS]
+            trees = HistGradientBoostingRegressor(
+                max_iter=30, learning_rate=0.2, max_leaf_nodes=8, max_bins=31, early_stopping=False
+            )
+            predicted[half] = trees.fit(features[rows], residuals[rows]).predict(features[half])
+    return predicted
+
+
+def prognosis(cohort: Cohort) -> tuple[Array, Array]:
+    """On each row, the rewards so far plus a cross-fitted prediction of those to come.
+
+    The model is a ridge regression with screened products, then trees on its residuals. The second
+    array is the part of the prediction that a linear model would miss.
+    """
     episodes, features = cohort.episodes, cohort.features.to_numpy()
     steps, episode = episodes.steps, episodes.episode_of_row
     earned = np.cumsum(cohort.discounted) - cohort.discounted
@@ -60,9 +81,20 @@ def prognosis(cohort: Cohort) -> Array:
     # An episode's rows share one return, so together they count as about one observation.
     penalty = episodes.lengths.mean()
     others = [sum(sums) - own for own in sums]
-    coef = np.array([_ridge(part[:-1, :-1], part[:-1, -1], penalty) for part in others])
+    n_linear = features.shape[1] + 2
+    full, linear = (
+        np.array([_ridge(part[:width, :width], part[:width, -1], penalty) for part in others])
+        for width in (-1, n_linear)
+    )
 
     def predict(tile: slice) -> Array:
-        return np.einsum("ij,ij->i", design(tile), coef[folds[tile]])
+        rows, own = design(tile), folds[tile]
+        return np.stack(
+            [np.einsum("ij,ij->i", rows[:, : c.shape[1]], c[own]) for c in (full, linear)]
+        )
 
-    return earned + np.concatenate(map_tiles(predict, len(steps), _TILE))
+    expected, straight = np.hstack(map_tiles(predict, len(steps), _TILE))
+    expected += _boosted(
+        features, to_come - expected, episodes.patients[episode] % 2 == 0, complete
+    )
+    return earned + expected, expected - straight

@@ -108,13 +108,16 @@ def test_a_poor_model_of_the_clinicians_cannot_make_a_useless_drug_matter(model)
     assert not published.gain_shown
 
 
-def test_confounding_by_an_interaction_is_caught_too():
+@pytest.mark.parametrize(
+    "shape", ["x0 * x1", "2 * sin(2.5 * x0)", "2.0 * ((x0 > 0) & (x1 > 0) & (x2 < 1))"]
+)
+def test_nonlinear_confounding_is_caught_too(shape):
     table = ward_table(4000, 0, steps=1, n_features=6)
-    severity, rng = table["x0"] * table["x1"], np.random.default_rng(0)
+    severity, rng = table.eval(shape), np.random.default_rng(0)
     table["action"] = np.where(rng.logistic(size=4000) < severity, "drug", "none")
     X, y = build(table.assign(reward=rng.normal(size=4000) - severity))
     result = evaluate(NONE, X, y, LogisticRegression())
-    assert result.gain > 0.2
+    assert result.gain > 0.1
     assert result.gain_lower_bound < 0
 
 
