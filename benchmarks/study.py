@@ -28,18 +28,19 @@ from skclinrl.datasets import VentilationSimulator
 
 @contextmanager
 def stage(name):
-    start = time.perf_counter()
+    start, cpu = time.perf_counter(), time.process_time()
     yield
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     gigabytes = peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
-    print(f"| {name} | {time.perf_counter() - start:.1f} | {gigabytes:.2f} |", flush=True)
+    seconds, cpu = time.perf_counter() - start, time.process_time() - cpu
+    print(f"| {name} | {seconds:.1f} | {cpu:.1f} | {gigabytes:.2f} |", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1.0)
     simulator = VentilationSimulator()
-    print("| Stage | Seconds | Peak so far (GB) |\n|---|---|---|")
+    print("| Stage | Seconds | CPU seconds | Peak so far (GB) |\n|---|---|---|---|")
     with stage("Simulating the data (not counted)"):
         X, y = simulator.sample(round(4436 * parser.parse_args().scale), random_state=0)
     with stage("Whole study"):
