@@ -33,8 +33,9 @@ def cases(scale=1.0):
     def peer():
         from scope_rl.ope.discrete import SelfNormalizedTIS
 
+        settings = {"alpha": 0.1, "n_bootstrap_samples": 1000, "random_state": 0}
         interval = SelfNormalizedTIS().estimate_interval(
-            N_STEPS, actions, rewards, propensity, proba, alpha=0.1, n_bootstrap_samples=1000
+            N_STEPS, actions, rewards, propensity, proba, **settings
         )
         return tuple(interval.values())[1:]
 

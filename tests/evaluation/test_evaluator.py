@@ -243,7 +243,9 @@ def test_a_search_over_the_evaluator_prefers_the_better_policy():
     grid = {"policy": [DummyClassifier(), FittedQIteration(features="linear", random_state=0)]}
     search = GridSearchCV(WISEvaluator(None, mixing=0.5), grid, cv=EpisodeKFold(2)).fit(X, y)
     assert isinstance(search.best_params_["policy"], FittedQIteration)
-    assert evaluate_policy(search, *ward(1000, 1)).gain_shown
+    held_out = ward(300, 1)
+    gain = evaluate_policy(search, *held_out).gain
+    assert gain == search.best_estimator_.evaluate(*held_out).gain > 0
 
 
 @pytest.mark.parametrize(
