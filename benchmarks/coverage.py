@@ -85,6 +85,7 @@ def studies():
         Study("ICU-Sepsis", sepsis, 1000, "KDE", on_sepsis[::2] + same, 30),
         Study("Ventilation", ventilation, 400, "true", [*on_ventilation, ("better", steady, 0.5)]),
         Study("Ventilation", ventilation, 200, "default", on_ventilation, 60),
+        Study("Ventilation", ventilation, 200, "KDE", on_ventilation, 60),
     ]
 
 

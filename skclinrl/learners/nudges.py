@@ -29,7 +29,7 @@ class Nudge:
     learner: Any
     strength: float
     floor: float
-    behavior_policy: Any  # the model behind the weights, if any; it keeps their ratios bounded
+    behavior_policy: Any  # no action gets more than it allows, which keeps the weights bounded
 
     @property
     def classes_(self) -> Array:
@@ -37,10 +37,8 @@ class Nudge:
 
     def predict_departure(self, X: Any) -> tuple[Array, Array]:
         evidence = action_evidence(self.learner, X)
-        propensity = evidence.propensity
-        if self.behavior_policy is not None:
-            modelled = action_probabilities(self.behavior_policy, X, self.classes_)
-            propensity = np.minimum(propensity, modelled)
+        modelled = action_probabilities(self.behavior_policy, X, self.classes_)
+        propensity = np.minimum(evidence.propensity, modelled)
         moved = self.strength * propensity * _excess(evidence, self.floor)
         total = moved.sum(axis=1, keepdims=True)
         return np.minimum(total[:, 0], 1), np.divide(

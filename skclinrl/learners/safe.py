@@ -28,7 +28,9 @@ from skclinrl.trajectories.splitting import episode_train_test_split
 from skclinrl.trajectories.view import read_episodes
 
 #: A candidate is expected to pass if its gain is this many times the test's margin of error.
-_CUSHION = 2.0
+_CUSHION = 2.5
+#: Noisy advantages and rare actions add more to a test's margin than to the gain.
+_STEADY_FQI: dict[str, Any] = {"l2_penalty": 30.0, "min_support": 0.1}
 
 
 class _Part(NamedTuple):
@@ -51,7 +53,7 @@ class SafeImprovement(DeferringPolicy):
     Parameters
     ----------
     candidates : estimator or list of estimators, optional
-        By default, a :class:`FittedQIteration`. Actions must be discrete.
+        By default, ``FittedQIteration(l2_penalty=30, min_support=0.1)``. Actions must be discrete.
     behavior_policy : estimator, optional
         The model of the clinicians, by default a :class:`DefaultBehaviorPolicy`. Unless one is
         given, ``y["propensity"]`` is preferred for the weights.
@@ -132,7 +134,8 @@ class SafeImprovement(DeferringPolicy):
         learning, test = _Part(episodes.take(X), episodes.take(y)).split(self.test_size, rng)
         candidates = self.candidates
         if candidates is None:
-            candidates = FittedQIteration(gamma=self.gamma, random_state=int(rng.integers(2**31)))
+            seed = int(rng.integers(2**31))
+            candidates = FittedQIteration(gamma=self.gamma, random_state=seed, **_STEADY_FQI)
         candidates = candidates if isinstance(candidates, list | tuple) else [candidates]
         if not candidates:
             raise ValueError("candidates is empty. Give at least one estimator.")
@@ -144,11 +147,10 @@ class SafeImprovement(DeferringPolicy):
         estimator, level = self._choose(
             candidates,
             training,
-            model,
             Cohort(*validation, settings, behavior_policy=model),
             len(validation.y) / len(test.y),
         )
-        self.candidate_ = _versions(estimator, learning, model)[level]
+        self.candidate_ = self._versions(estimator, learning)[level]
         self.classes_ = all_classes(self.candidate_, self.behavior_policy_)
 
         weighting = Weighting(Cohort(*test, settings, behavior_policy=model), self.candidate_)
@@ -160,12 +162,12 @@ class SafeImprovement(DeferringPolicy):
         return self
 
     def _choose(
-        self, candidates: Any, training: _Part, model: Any, validation: Cohort, size_ratio: float
+        self, candidates: Any, training: _Part, validation: Cohort, size_ratio: float
     ) -> tuple[Any, int]:
         """The estimator and its version with the most gain to spare, or else the best chance."""
         merits = {}
         for position, estimator in enumerate(progress(candidates, "Candidates", self.verbose)):
-            for level, version in enumerate(_versions(estimator, training, model)):
+            for level, version in enumerate(self._versions(estimator, training)):
                 weighting = Weighting(validation, version)
                 if not weighting.has_weight:
                     continue
@@ -177,6 +179,11 @@ class SafeImprovement(DeferringPolicy):
         position, level = max(merits, key=merits.__getitem__, default=(0, 0))
         return candidates[position], level
 
+    def _versions(self, estimator: Any, part: _Part) -> list[Nudge | Mixture]:
+        episodes = read_episodes(part.y)
+        learner = fit_policy(estimator, *part, episodes)
+        return gentler_versions(learner, part.X, episodes.n_episodes, self.behavior_policy_)
+
     def predict_departure(self, X: Any) -> tuple[Array, Array]:
         """The chance of overruling the clinicians, 0 unless certified, and the policy if so."""
         check_is_fitted(self)
@@ -185,10 +192,3 @@ class SafeImprovement(DeferringPolicy):
 
     def _clinicians(self, X: Any) -> Array:
         return action_probabilities(self.behavior_policy_, X, self.classes_)
-
-
-def _versions(estimator: Any, part: _Part, model: Any) -> list[Nudge | Mixture]:
-    episodes = read_episodes(part.y)
-    return gentler_versions(
-        fit_policy(estimator, *part, episodes), part.X, episodes.n_episodes, model
-    )

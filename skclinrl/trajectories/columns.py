@@ -82,10 +82,11 @@ def plain(column: pd.Series) -> pd.Series:
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.astype(object)
     if is_text(column):
-        blanks = [text for text in column.unique() if isinstance(text, str) and not text.strip()]
+        distinct = column.unique().tolist()
+        blanks = [text for text in distinct if isinstance(text, str) and not text.strip()]
         if blanks:
             column = column.mask(column.isin(blanks))
-        return column.infer_objects()
+        return column.infer_objects() if column.dtype == object else column
     if column.dtype.kind in "biuf":
         if column.hasnans:
             return column.astype("Float64").astype(float)
@@ -175,14 +176,15 @@ def read_labels(column: pd.Series, locate: Locator) -> tuple[Array, pd.Index]:
             labels = pd.Index((np.flatnonzero(seen) + low).astype(column.dtype))
             return codes if seen.all() else (np.cumsum(seen) - 1)[codes], labels
     codes, labels = pd.factorize(column)
-    labels = pd.Index(labels).infer_objects()
+    if labels.dtype == object:
+        labels = labels.infer_objects()
     if labels.dtype.kind not in "biufmM":
-        worded = np.array([isinstance(label, str) for label in labels], dtype=bool)
-        if worded.any() and not worded.all():
+        words = [label.strip() for label in labels.tolist() if isinstance(label, str)]
+        if 0 < len(words) < len(labels):
             remedy = "Give all its values one type, for example with astype(str)."
-            bad = np.append(~worded, False)[codes]
+            bad = np.array([not isinstance(label, str) for label in labels] + [False])[codes]
             refuse(bad, column, locate, "mixes text with other values", remedy)
-        if worded.any():
+        if len(set(words)) < len(words):
             twin = np.append(labels.str.strip().duplicated(), False)[codes]
             problem = "has a value that differs from another only by spaces"
             refuse(twin, column, locate, problem, "Clean it with .str.strip().")

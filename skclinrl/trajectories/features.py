@@ -78,8 +78,9 @@ def encode_features(X: Any, categories: Categories) -> Array:
         X = pd.DataFrame(X)
     if 0 in X.shape:
         raise ValueError(f"X needs at least one row and one feature; its shape is {X.shape}.")
-    if not categories and all(dtype.kind in "biuf" for dtype in X.dtypes):
-        nullable = any(not isinstance(dtype, np.dtype) for dtype in X.dtypes)
+    dtypes = X.dtypes.tolist()
+    if not categories and all(dtype.kind in "biuf" for dtype in dtypes):
+        nullable = any(not isinstance(dtype, np.dtype) for dtype in dtypes)
         return X.to_numpy(dtype=float, na_value=np.nan) if nullable else X.to_numpy(dtype=float)
     blocks = []
     for position, (_, column) in enumerate(X.items()):

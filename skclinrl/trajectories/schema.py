@@ -23,7 +23,8 @@ def has_episode_index(data: Any) -> bool:
 
 def prefixed_columns(y: pd.DataFrame, prefix: str) -> list[str]:
     """The columns of ``y`` that start with ``prefix``, in order."""
-    return [name for name in y.columns if isinstance(name, str) and name.startswith(prefix)]
+    names = y.columns.tolist()
+    return [name for name in names if isinstance(name, str) and name.startswith(prefix)]
 
 
 def level_codes(index: pd.MultiIndex, name: str) -> tuple[Array, pd.Index]:

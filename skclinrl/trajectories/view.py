@@ -286,16 +286,16 @@ def read_episodes(y: Any, X: Any = None) -> Episodes:
 def _encode_actions(y: pd.DataFrame, decided: Array) -> tuple[Array, Array]:
     if "action" not in y.columns:
         return np.where(decided, 0, -1), np.array([0])
-    locate = locator(y)
-    codes, labels = read_labels(y["action"], locate)
-    refuse((codes < 0) & decided, y["action"], locate, "is missing", "Fill in the action.")
+    column, locate = y["action"], locator(y)
+    codes, labels = read_labels(column, locate)
+    refuse((codes < 0) & decided, column, locate, "is missing", "Fill in the action.")
     seen = np.bincount(codes[decided], minlength=len(labels)) > 0
     if seen.sum() > MAX_ACTIONS:
         raise ValueError(
             f"Column 'action' has {seen.sum()} distinct values; the limit is {MAX_ACTIONS}. Bin "
             "them, or declare doses with make_trajectories(..., continuous=...)."
         )
-    return np.where(decided, (np.cumsum(seen) - 1)[codes], -1), labels[seen].to_numpy()
+    return np.where(decided, (np.cumsum(seen) - 1)[codes], -1), labels.to_numpy()[seen]
 
 
 def patient_codes(data: Any) -> Array:
