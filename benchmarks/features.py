@@ -81,7 +81,8 @@ def main():
     small, large = map(work_on, sizes)
     print(f"| Work | {sizes[0]:,} patients (s) | {sizes[1]:,} (s) | Ratio |\n|---|---|---|---|")
     for name in small:
-        first, second = min(seconds(small[name]), seconds(small[name])), seconds(large[name])
+        # A first run also pays for imports, and for memory that the process has not touched yet.
+        first, second = (min(seconds(work[name]) for _ in range(2)) for work in (small, large))
         print(f"| {name} | {first:.3g} | {second:.3g} | {second / first:.1f} |", flush=True)
     ratio = import_seconds("skclinrl") / import_seconds("pandas, sklearn.model_selection")
     print(f"\nImporting takes {ratio:.2f} times as long as pandas and sklearn.model_selection.")

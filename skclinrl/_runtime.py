@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from threading import Lock
 from types import ModuleType
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from joblib import cpu_count
@@ -29,6 +29,16 @@ def n_threads() -> int:
     """The threads BLAS may use now, which follows threadpoolctl and joblib's workers."""
     limits = [library.num_threads for library in _blas().lib_controllers]
     return max(1, min(limits)) if limits else cpu_count()
+
+
+@cache
+def _openmp() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="openmp")
+
+
+def tree_threads(n_rows: int) -> Any:
+    """A context in which trees use one thread on small data, where more only wait on each other."""
+    return _openmp().limit(limits=1 if n_rows < 100_000 else n_threads())
 
 
 def map_tiles(

@@ -1,28 +1,16 @@
 """Boosted trees for what a log-linear model of the action misses."""
 
-from functools import cache
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
-from skclinrl._runtime import n_threads
+from skclinrl._runtime import tree_threads
 from skclinrl._typing import Array
 from skclinrl.behavior.logistic import MAX_FLEXIBLE_TRAITS, LogLinearProblem
 
 _NEWTON_STEPS = 3
 _MAX_ROWS = 200_000  # trees are grown on a sample of this size
 _N_BINS = 64
-
-
-@cache
-def _openmp() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="openmp")
-
-
-def _tree_threads(n_rows: int) -> Any:
-    """A context in which trees use one thread on small data, where more only wait on each other."""
-    return _openmp().limit(limits=1 if n_rows < 100_000 else n_threads())
 
 
 class BoostedEffects:
@@ -55,7 +43,7 @@ class BoostedEffects:
                     early_stopping=False,
                     random_state=0,
                 )
-                with _tree_threads(len(rows)):
+                with tree_threads(len(rows)):
                     booster.fit(bins[rows], residuals[trait] / variances[trait], variances[trait])
                     problem.offsets[trait] += booster.predict(bins)
                 self.boosters.append((trait, booster))
@@ -69,7 +57,7 @@ class BoostedEffects:
     def effects(self, states: Array) -> Array:
         """The trees' effect on each trait, of shape (n_traits, n)."""
         bins, effects = self._bin(states), np.zeros((self.n_traits, len(states)))
-        with _tree_threads(len(states)):
+        with tree_threads(len(states)):
             for trait, booster in self.boosters:
                 effects[trait] += booster.predict(bins)
         return effects

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from skclinrl._runtime import map_tiles
+from skclinrl._runtime import map_tiles, tree_threads
 from skclinrl._typing import Array
 from skclinrl.evaluation.cohort import Cohort
 
@@ -48,7 +48,10 @@ def _boosted(features: Array, residuals: Array, halves: Array, usable: Array) ->
             trees = HistGradientBoostingRegressor(
                 max_iter=30, learning_rate=0.2, max_leaf_nodes=8, max_bins=31, early_stopping=False
             )
-            predicted[half] = trees.fit(features[rows], residuals[rows]).predict(features[half])
+            with tree_threads(len(rows)):
+                trees.fit(features[rows], residuals[rows])
+            with tree_threads(int(half.sum())):
+                predicted[half] = trees.predict(features[half])
     return predicted
 
 
