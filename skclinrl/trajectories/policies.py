@@ -12,6 +12,7 @@ from sklearn.pipeline import Pipeline
 from skclinrl._typing import Array
 from skclinrl.trajectories.actions import match_labels
 from skclinrl.trajectories.columns import show
+from skclinrl.trajectories.features import find_categories
 from skclinrl.trajectories.schema import locator
 from skclinrl.trajectories.view import Episodes, count_rows, read_episodes, take_rows
 
@@ -48,7 +49,7 @@ def fit_policy(model: Any, X: Any, y: pd.DataFrame, episodes: Episodes | None = 
     if not (hasattr(model, "__sklearn_tags__") and is_classifier(model)):
         fitted = clone(model, safe=False)
         fitted.fit(X, y)
-        return fitted
+        return _check_search(fitted)
     episodes = read_episodes(y, X) if episodes is None else episodes
     episodes.require_discrete(f"The classifier {type(model).__name__}")
     rows = episodes.rows[episodes.decisions]
@@ -57,7 +58,26 @@ def fit_policy(model: Any, X: Any, y: pd.DataFrame, episodes: Episodes | None = 
     labels = pd.Series(episodes.classes[episodes.actions[episodes.decisions]], index, name="action")
     if labels.dtype.kind == "f" and (episodes.classes % 1 != 0).any():
         model = RelabelledClassifier(model)
-    return clone(model).fit(take_rows(X, rows), labels)
+    try:
+        fitted = clone(model).fit(take_rows(X, rows), labels)
+    except ValueError as error:
+        if "could not convert string" not in str(error) or not (worded := find_categories(X)):
+            raise
+        raise ValueError(
+            f"The classifier needs numbers, but {[X.columns[i] for i in worded]} hold categories. "
+            "Encode them before it, with scikit-learn's OneHotEncoder or pandas.get_dummies."
+        ) from error
+    return _check_search(fitted)
+
+
+def _check_search(fitted: Any) -> Any:
+    """scikit-learn turns a scorer's errors into NaN, and then calls the first candidate best."""
+    if np.isnan(getattr(fitted, "best_score_", 0.0)):
+        raise ValueError(
+            "The search could not score any candidate, so it chose none. wis_scorer needs "
+            "y = cross_fit_propensity(model, X, y); for another cause, set error_score='raise'."
+        )
+    return fitted
 
 
 def final_step(model: Any, X: Any = None) -> tuple[Any, Any]:

@@ -262,3 +262,18 @@ def test_bad_settings_are_named(options, message):
     X, y = build(BY_HAND)
     with pytest.raises(ValueError, match=message):
         WISEvaluator(DRUG, **options).fit(X, y).evaluate(X, y)
+
+
+@pytest.mark.filterwarnings("ignore:Scoring failed", "ignore:One or more of the test scores")
+def test_a_search_that_scored_nothing_is_not_evaluated_as_if_tuned():
+    X, y = ward(60, 0)
+    learner = FittedQIteration(features="linear", random_state=0)
+    search = GridSearchCV(learner, {"l2_penalty": [1, 9]}, scoring=wis_scorer(), cv=EpisodeKFold(2))
+    with pytest.raises(ValueError, match=r"could not score any candidate.*cross_fit_propensity"):
+        WISEvaluator(search).fit(X, y.drop(columns="propensity"))
+
+
+def test_a_classifier_that_meets_words_is_told_their_column():
+    X, y = ward(60, 0)
+    with pytest.raises(ValueError, match=r"\['site'\] hold categories.*OneHotEncoder"):
+        WISEvaluator(LogisticRegression()).fit(X.assign(site="North"), y)
