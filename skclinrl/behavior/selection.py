@@ -35,7 +35,7 @@ def _fit_kde(
     )
     max_iter = _AUDITION_STEPS if audition else MAX_ITER
     smoothing, _ = learn_smoothing(states, decisions, given, np.arange(n_columns), max_iter, rng)
-    prior = None  # in an audition, the kernels have to beat the regression on their own
+    prior = None
     if not audition and not decisions.dose_names:
         prior, smoothing = fit_prior(states, decisions, smoothing, np.nan, True, rng)
     return ConditionalKDE(states, decisions, smoothing, MAX_EXACT_ROWS, rng, prior, wide_tails=True)
@@ -76,6 +76,10 @@ def _held_out_likelihoods(
         )
         for name, fit in _candidates(decisions, audition=True).items()
     }
+    if not decisions.dose_names:
+        # The fitted KDE leans on the regression as far as that helps; an even blend previews it.
+        blended = np.logaddexp(likelihoods["kde"], likelihoods["logistic"]) - np.log(2)
+        likelihoods["kde"] = max(likelihoods["kde"], blended, key=np.sum)
     return likelihoods, test.patients
 
 

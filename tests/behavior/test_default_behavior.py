@@ -8,7 +8,7 @@ from skclinrl import DefaultBehaviorPolicy, KDEBehaviorPolicy, make_trajectories
 from skclinrl.behavior.decisions import read_decisions
 from skclinrl.behavior.logistic import LogLinearProblem
 from skclinrl.behavior.regression import RegressionModel
-from skclinrl.datasets import make_ventilation
+from skclinrl.datasets import load_icu_sepsis, make_ventilation
 from tests.behavior.cohorts import binary_cohort, divergence, dose_cohort
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -155,3 +155,10 @@ def test_gaps_that_first_appear_in_prediction_are_carried_forward():
     gappy = X[:2].copy()
     gappy.iloc[1] = np.nan
     np.testing.assert_allclose(*model.predict_proba(gappy))
+
+
+def test_kernels_that_only_tie_with_the_regression_are_blended_with_it():
+    model = DefaultBehaviorPolicy().fit(*load_icu_sepsis(3000, random_state=0))
+    X, y = load_icu_sepsis(3000, random_state=1)
+    assert model.choice_ == "kde"
+    assert np.log(y["propensity"]).mean() - model.score(X, y) < 0.056  # the regression: 0.063
