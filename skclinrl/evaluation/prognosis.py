@@ -1,5 +1,7 @@
 """The return to expect from each state under the clinicians, which is what imbalance biases."""
 
+from weakref import WeakKeyDictionary
+
 import numpy as np
 
 from skclinrl._runtime import map_tiles, tree_threads
@@ -11,6 +13,8 @@ _SCREENED_ROWS = 30_000
 _MAX_PRODUCTS, _MIN_Z = 12, 3.0
 _TILE = 8192
 _MIN_TREE_ROWS, _MAX_TREE_ROWS = 100, 10_000
+#: A prognosis does not depend on the policy, so all that meet a cohort share it.
+_known: WeakKeyDictionary[Cohort, tuple[Array, Array]] = WeakKeyDictionary()
 
 
 def _expand(features: Array, steps: Array, pairs: tuple[Array, Array]) -> Array:
@@ -61,6 +65,12 @@ def prognosis(cohort: Cohort) -> tuple[Array, Array]:
     The model is a ridge regression with screened products, then trees on its residuals. The second
     array is the part of the prediction that a linear model would miss.
     """
+    if cohort not in _known:
+        _known[cohort] = _fit_prognosis(cohort)
+    return _known[cohort]
+
+
+def _fit_prognosis(cohort: Cohort) -> tuple[Array, Array]:
     episodes, features = cohort.episodes, cohort.features.to_numpy()
     steps, episode = episodes.steps, episodes.episode_of_row
     earned = np.cumsum(cohort.discounted) - cohort.discounted
