@@ -10,6 +10,7 @@ from sklearn.pipeline import make_pipeline
 
 from skclinrl import CarryForwardImputer, DefaultBehaviorPolicy, KDEBehaviorPolicy, SigmaScaler
 from skclinrl.behavior.cross_fitting import behavior_probabilities
+from skclinrl.behavior.kde import MAX_EXACT_ROWS
 from skclinrl.datasets import VentilationSimulator
 from skclinrl.trajectories.policies import action_probabilities
 from skclinrl.trajectories.view import read_episodes
@@ -49,7 +50,7 @@ def measure(n_train, n_test, seed):
 
     plain = KDEBehaviorPolicy(sharpness=1, prior_weight=0)
     found = {"true propensities": true, "plain KDE": propensities(plain)}
-    for name, limit in {"exact": None, "approximate": plain.max_exact_rows}.items():
+    for name, limit in {"exact": None, "approximate": MAX_EXACT_ROWS}.items():
         model = KDEBehaviorPolicy(
             bandwidth=plain.bandwidth_,
             action_bandwidth=plain.action_bandwidth_,
