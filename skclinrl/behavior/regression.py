@@ -21,8 +21,8 @@ class GaussianDoses:
 
         self.frequencies = np.bincount(decisions.actions) / len(decisions)
         design, doses = self._design(states, decisions.actions), decisions.doses
-        self.coef, self.intercept = np.zeros((doses.shape[1], design.shape[1])), doses[0]
-        if len(doses) > 1:
+        self.coef, self.intercept = np.zeros((doses.shape[1], design.shape[1])), doses.mean(axis=0)
+        if len(doses) > 2:  # with fewer, leaving one out cannot choose a penalty
             ridge = RidgeCV(np.logspace(-2, 6, 17), alpha_per_target=doses.shape[1] > 1)
             ridge.fit(design, doses)
             self.coef, self.intercept = ridge.coef_.reshape(self.coef.shape), ridge.intercept_

@@ -76,7 +76,7 @@ def test_full_traces_give_the_logged_returns_and_bootstrap_at_censoring():
     X, y = chain(limit=3, censor=True)
     model = FittedQIteration(gamma=0.9, trace_decay=1, **TABULAR).fit(X, y)
     q, state = model.decision_function(states()), X["state"].to_numpy().astype(int)
-    last = (y.index.get_level_values("step") == y["n_steps"] - 1).to_numpy()
+    last = np.asarray(y.index.get_level_values("step") == y["n_steps"] - 1)
     censored, returns = last & ~y["terminal"].to_numpy(), y["reward"].to_numpy().copy()
     returns[censored] = q.max(axis=1)[state[censored]]
     for row in np.flatnonzero(~last)[::-1]:
