@@ -23,6 +23,7 @@ from skclinrl.behavior.decisions import Decisions, read_decisions
 from skclinrl.behavior.kernel_sums import KernelSums
 from skclinrl.behavior.prior import Prior, blend, fit_prior
 from skclinrl.trajectories.features import read_features
+from skclinrl.trajectories.view import select_rows
 
 #: The most distinct rows for exact sums, with learnt bandwidths and with given ones.
 MAX_EXACT_ROWS, _MAX_EXACT_GIVEN = 50_000, 500_000
@@ -254,7 +255,7 @@ class KDEBehaviorPolicy(BehaviorPolicy):
         check_number("max_iter", self.max_iter, 1, integer=True)
         states = read_features(self, X, reset=True)
         decisions = read_decisions(y, X)
-        states, rng = states[decisions.rows], as_generator(self.random_state)
+        states, rng = select_rows(states, decisions.rows), as_generator(self.random_state)
         n_levels = np.zeros(self.n_features_in_ + len(decisions.dose_names), dtype=int)
         for position, levels in self.categories_.items():
             n_levels[position] = len(levels)

@@ -157,6 +157,7 @@ class KernelSums:
         order = np.argsort(actions[self.rows], kind="stable")
         self.rows = self.rows[order]  # the training row behind each point
         self.points, self.actions = points[self.rows], actions[self.rows]
+        del points  # before the panels take their share of memory
         self.log_weights = np.log(counts[order])
         self.panels = None
         if max_exact is not None and len(self.rows) > max_exact:
@@ -164,7 +165,9 @@ class KernelSums:
 
     def _rescale(self, states: Array) -> Array:
         with np.errstate(over="ignore"):
-            points = (states[:, self.used] - self.origin) * self.scales
+            points = states[:, self.used].astype(float, copy=False)
+            points -= self.origin
+            points *= self.scales
         return points.clip(-_FARTHEST, _FARTHEST, out=points)
 
     def _visit(

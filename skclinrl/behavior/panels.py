@@ -6,6 +6,8 @@ stand in for the points left out, weighted by the reciprocal of their chance of 
 kernel sums from a panel are therefore unbiased, for every action and at every state.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from skclinrl._runtime import map_tiles
@@ -18,14 +20,19 @@ _UNIFORM_SHARE = 0.05  # of each panel, for states unlike the rest of their regi
 _REACH = 1e3  # in bandwidths; keeps squares well within float32
 
 
-def nearest_centres(points: Array, centres: Array) -> Array:
-    """The position of the centre nearest to each point."""
+def _reduce_closeness(reduce: Callable[..., Array], points: Array, centres: Array) -> Array:
+    """Reduce ``(|point|**2 - |point - centre|**2) / 2`` over the centres."""
     offsets = 0.5 * (centres**2).sum(axis=1)
 
-    def nearest(tile: slice) -> Array:
-        return (points[tile] @ centres.T - offsets).argmax(axis=1)
+    def work(tile: slice) -> Array:
+        return reduce(points[tile] @ centres.T - offsets, axis=1)
 
-    return np.concatenate(map_tiles(nearest, len(points), 2048))
+    return np.concatenate(map_tiles(work, len(points), 2048))
+
+
+def nearest_centres(points: Array, centres: Array) -> Array:
+    """The position of the centre nearest to each point."""
+    return _reduce_closeness(np.argmax, points, centres)
 
 
 def place_regions(points: Array, n_regions: int, rng: np.random.Generator) -> Array:
@@ -78,19 +85,19 @@ class Panels:
         n_regions: int = N_REGIONS,
         size: int = PANEL_SIZE,
     ):
-        points = points.clip(-_REACH, _REACH)
+        if max(points.max(initial=0), -points.min(initial=0)) > _REACH:  # a copy can be gigabytes
+            points = points.clip(-_REACH, _REACH)
         self.centres = centres = place_regions(points, n_regions, rng)
         # A point's relevance to a region falls with how much farther that centre is than its
         # own. So a rare state's few neighbours stay together, however far from any centre.
-        own = nearest_centres(points, centres)
         offsets = -0.5 * (centres**2).sum(axis=1)
-        nearest = np.einsum("ij,ij->i", points, centres[own]) + offsets[own]
+        nearest = _reduce_closeness(np.max, points, centres)
         # Regions that are wide, in bandwidths, need a longer reach; the constants are empirical.
         softness = 1 + np.median(np.einsum("ij,ij->i", points, points) - 2 * nearest) / 7
         left = np.column_stack([centres, offsets, np.ones(len(centres))]).astype(np.float32)
         right = np.empty((len(points), left.shape[1]), dtype=np.float32)
-        right[:, :-2], right[:, -2] = points / softness, 1 / softness
-        right[:, -1] = log_weights - nearest / softness
+        np.divide(points, softness, out=right[:, :-2])
+        right[:, -2], right[:, -1] = 1 / softness, log_weights - nearest / softness
         starts = np.flatnonzero(np.diff(actions, prepend=-1))
         phases = rng.random(len(left))
 

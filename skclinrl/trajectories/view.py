@@ -78,10 +78,7 @@ class Episodes:
 
     def take(self, data: Any) -> Any:
         """The kept rows of ``X``, ``y`` or anything aligned with them; no copy if that is all."""
-        n_rows = len(self.rows)
-        if count_rows(data) == n_rows and np.array_equal(self.rows, np.arange(n_rows)):
-            return data
-        return take_rows(data, self.rows)
+        return select_rows(data, self.rows)
 
     def single_reward(self, user: str) -> Array:
         """The reward, of shape (n,), for a ``user`` that cannot weigh several."""
@@ -133,6 +130,12 @@ def take_rows(data: Any, rows: Array) -> Any:
     if hasattr(data, "iloc"):
         return data.iloc[rows]
     return (data.tocsr() if sparse.issparse(data) else np.asarray(data))[rows]
+
+
+def select_rows(data: Any, rows: Array) -> Any:
+    """Like :func:`take_rows`, but ``data`` itself if that is every row in order."""
+    everything = count_rows(data) == len(rows) and np.array_equal(rows, np.arange(len(rows)))
+    return data if everything else take_rows(data, rows)
 
 
 def _reward_columns(y: pd.DataFrame) -> list[str]:
