@@ -1,5 +1,7 @@
 """How far each of many candidate policies departs from a starting policy, in one pass."""
 
+from functools import partial
+
 import numpy as np
 
 from skclinrl._typing import Array
@@ -7,7 +9,7 @@ from skclinrl.learners.search.heads import Distribution, Head
 from skclinrl.learners.search.likelihood import Decisions, Parameters
 
 #: Rows times candidates in a tile whose working arrays stay in a core's cache.
-_TILE_VALUES = 6144
+_TILE_VALUES = 9216
 #: Summing over all combinations of the sigmoids pays while this share of them are actions.
 _MIN_FILL = 1 / 8
 
@@ -22,17 +24,24 @@ def _sum_over_actions(head: Head, proba: Array, logits: Array) -> Array:
     return (proba[:, None] @ odds.transpose(1, 0, 2))[:, 0]
 
 
-def _sum_over_sigmoids(head: Head, proba: Array, logits: Array) -> Array:
-    """The same for binary decisions, with an exponential per decision instead of per action.
+def _action_of_combinations(head: Head) -> Array:
+    """The action of each combination of the binary decisions, in binary order, or -1 if none."""
+    actions = np.full(2**head.n_logits, -1)
+    actions[head.codes.astype(np.intp) @ 2 ** np.arange(head.n_logits)] = range(len(head.codes))
+    return actions
+
+
+def _sum_over_sigmoids(actions: Array, proba: Array, logits: Array) -> Array:
+    """The same sum for binary decisions, with an exponential per decision instead of per action.
 
     The sum is a polynomial in the odds. A small matrix product per row takes care of half of its
-    variables, and Horner's rule of the rest.
+    variables, and Horner's rule of the rest. ``actions`` is from :func:`_action_of_combinations`.
     """
     n_logits, *shape = logits.shape
     n_low = (n_logits + 1) // 2
     odds = np.exp(logits)
-    table = np.zeros((len(proba), 2**n_logits), np.float32)
-    table[:, head.codes.astype(np.intp) @ 2 ** np.arange(n_logits)] = proba
+    table = proba.take(actions, axis=1, mode="clip")  # gathering is twice as fast as scattering
+    table *= (actions >= 0).astype(np.float32)
     products = np.empty((2**n_low, *shape), np.float32)
     products[0] = 1
     for bit in range(n_low):
@@ -64,16 +73,20 @@ class Departures:
 
         decisions.map(keep, start)
         binary = head.sigmoids.all() and len(head.classes) >= _MIN_FILL * 2**head.n_logits
-        self._normaliser = _sum_over_sigmoids if binary and head.n_logits > 1 else _sum_over_actions
+        self._normaliser = (
+            partial(_sum_over_sigmoids, _action_of_combinations(head))
+            if binary and head.n_logits > 1
+            else partial(_sum_over_actions, head)
+        )
 
     def log_ratios(self, tilts: Array, rows: slice) -> Array:
         """Shape (n_rows, n_candidates), for ``tilts`` (n_candidates, n_outputs, n_features).
 
         Odds beyond single precision give NaN.
         """
-        tilts = np.ascontiguousarray(tilts.transpose(1, 2, 0), dtype=np.float32)
-        ratios = np.zeros((rows.stop - rows.start, tilts.shape[2]), np.float32)
-        size = int(np.clip(_TILE_VALUES // tilts.shape[2], 64, 1024))
+        tilts = np.ascontiguousarray(tilts.transpose(1, 0, 2), dtype=np.float32)
+        ratios = np.zeros((rows.stop - rows.start, tilts.shape[1]), np.float32)
+        size = int(np.clip(_TILE_VALUES // tilts.shape[1], 64, 1024))
         for first in range(rows.start, rows.stop, size):
             tile = slice(first, min(first + size, rows.stop))
             self._add_ratios(tilts, tile, ratios[first - rows.start :][:size])
@@ -82,11 +95,13 @@ class Departures:
 
     def _add_ratios(self, tilts: Array, rows: slice, ratios: Array) -> None:
         head = self._head
-        outputs = self._features[rows] @ tilts
+        # One product with the rows last, and a copy, is faster than a thin product per output.
+        outputs = tilts.reshape(-1, tilts.shape[2]) @ self._features[rows].T
+        outputs = outputs.reshape(*tilts.shape[:2], len(ratios)).transpose(0, 2, 1).copy()
         if head.n_logits:
             logits = outputs[: head.n_logits]
             ratios += (self._chosen[:, rows].T[:, None] @ logits.transpose(1, 0, 2))[:, 0]
-            ratios -= np.log(self._normaliser(head, self._proba[rows], logits))
+            ratios -= np.log(self._normaliser(self._proba[rows], logits))
         if head.n_doses:
             shift, widening = outputs[head.n_logits :].reshape(2, head.n_doses, *ratios.shape)
             deviations, precision, varies = self._doses[:, :, rows]
